@@ -1,15 +1,14 @@
-//! The command tree. A command is a variant here and a module under `commands/`.
-
-use std::process::ExitCode;
+//! The command tree. A command is a variant here, and its code is under `commands/`.
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+use stado_model::Target;
 
 use crate::commands::{
-    agent, azure, billing, cancel, capabilities, completions, config, coordinator, cost,
-    credentials, dashboard, demo, doctor, fleet, instances, logs, market, offers, overview, queue,
-    quota, reference, rerun, resources, results, run, setup, ssh, status, submit, token, update,
-    wait,
+    azure, capabilities, config, cost, credentials, daemons, dashboard, demo, doctor, fleet,
+    follow, instances, market, offers, queue, quota, reference, reports, rerun, results, run,
+    setup, ssh, status, token, update,
 };
 use crate::context::Context;
 use crate::failure::refused;
@@ -35,15 +34,30 @@ pub enum Command {
     /// Queue a job or a sweep, and return
     Submit(stado_options::JobOptions),
     /// Show a job, a batch, or a summary of recent work
-    Status(status::Command),
+    Status {
+        /// A batch, such as b7, or a job, such as b7.0
+        id: Option<Target>,
+    },
     /// Print what a job or batch has printed
-    Logs(logs::Command),
+    Logs {
+        /// A batch, such as b7, or a job, such as b7.0
+        id: Target,
+        /// Keep printing until every job has ended
+        #[arg(long, short)]
+        follow: bool,
+    },
     /// Fetch the files that a job or batch wrote
     Results(results::Command),
     /// Wait for a job or batch to end; exits 0 only if all succeeded
-    Wait(wait::Command),
+    Wait {
+        /// A batch, such as b7, or a job, such as b7.0
+        id: Target,
+    },
     /// Cancel a job or batch
-    Cancel(cancel::Command),
+    Cancel {
+        /// A batch, such as b7, or a job, such as b7.0
+        id: Target,
+    },
     /// Change the limits of a batch that has not ended, or resume it
     Update(update::Command),
     /// Run a job or batch again, as a new batch
@@ -57,21 +71,32 @@ pub enum Command {
     /// Show the jobs, fleet, quota and spend at a glance; exits non-zero if a part is unknown
     Overview,
     /// Serve a read-only page of spend, machines, batches and logs on loopback
-    Dashboard(dashboard::Command),
+    Dashboard {
+        /// The port on 127.0.0.1, instead of any free one
+        #[arg(long)]
+        port: Option<u16>,
+    },
     /// Check the profile, the stores and each enabled provider; exits 1 if a check fails
     Doctor(doctor::Command),
     /// List what this build can do with each provider, and what is selected
-    Capabilities(capabilities::Command),
+    Capabilities {
+        /// Only this family, such as compute or billing, with a note on each provider
+        family: Option<String>,
+    },
     /// Pause, resume or drain the queue
     #[command(subcommand)]
     Queue(queue::Command),
-    /// Show, declare and ask for how many machines may run at once
+    /// Show, declare and request how many machines may run concurrently
     Quota(quota::Command),
     /// Show the vendors' own balance, usage, credits, budgets and prices
-    Billing(billing::Command),
-    /// List what the vendors' accounts hold
+    Billing {
+        /// Only this provider, which must be enabled
+        #[arg(long)]
+        provider: Option<String>,
+    },
+    /// List what the vendors' accounts contain
     #[command(subcommand)]
-    Resources(resources::Command),
+    Resources(reports::ResourcesCommand),
     /// List, inspect and release rented machines
     #[command(subcommand)]
     Instances(instances::Command),
@@ -81,9 +106,9 @@ pub enum Command {
     /// Offer your own idle GPU host for rent
     Market(market::Command),
     /// Run the coordinator in the foreground, or stop the one that runs
-    Coordinator(coordinator::Command),
+    Coordinator(daemons::CoordinatorCommand),
     /// Run an agent in the foreground
-    Agent(agent::Command),
+    Agent(daemons::AgentCommand),
     /// Show, change and check the profile's settings
     #[command(subcommand)]
     Config(config::Command),
@@ -99,14 +124,18 @@ pub enum Command {
     /// Watch a sweep on simulated vendors: no account, and nothing left behind
     Demo,
     /// Print the script that completes commands and flags in a shell
-    Completions(completions::Command),
+    Completions {
+        /// bash, elvish, fish, powershell or zsh
+        #[arg(ignore_case = true, hide_possible_values = true)]
+        shell: Shell,
+    },
     /// Print or write reference pages
     #[command(subcommand, hide = true)]
     Reference(reference::Command),
 }
 
 impl Command {
-    pub async fn run(self, context: &Context) -> Result<ExitCode> {
+    pub async fn run(self, context: &Context) -> Result<()> {
         if context.is_remote() && self.is_host_only() {
             return Err(refused(
                 "this command works from the profile and the vault of the host that it runs on, and \
@@ -114,41 +143,40 @@ impl Command {
             ));
         }
         match self {
-            Self::Run(command) => return command.run(context).await,
-            Self::Ssh(command) => return command.run(context).await,
-            Self::Wait(command) => return interruptible(command.run(context)).await,
-            Self::Instances(command) => return command.run(context).await,
-            Self::Quota(command) => return command.run(context).await,
-            Self::Resources(command) => return command.run(context).await,
-            Self::Overview => return overview::run(context).await,
-            Self::Setup(command) => return command.run(context).await,
-            Self::Doctor(command) => return command.run(context).await,
-            Self::Capabilities(command) => command.run(context)?,
-            Self::Submit(options) => submit::run(options, context).await?,
-            Self::Status(command) => command.run(context).await?,
-            Self::Offers(command) => command.run(context).await?,
-            Self::Cost(command) => command.run(context).await?,
-            Self::Logs(command) => interruptible(command.run(context)).await?,
-            Self::Results(command) => interruptible(command.run(context)).await?,
-            Self::Cancel(command) => command.run(context).await?,
-            Self::Update(command) => command.run(context).await?,
-            Self::Rerun(command) => command.run(context).await?,
-            Self::Billing(command) => command.run(context).await?,
-            Self::Coordinator(command) => command.run(context).await?,
-            Self::Agent(command) => command.run(context).await?,
-            Self::Config(command) => command.run(context).await?,
-            Self::Credentials(command) => command.run(context).await?,
-            Self::Fleet(command) => command.run(context).await?,
-            Self::Queue(command) => command.run(context).await?,
-            Self::Market(command) => command.run(context).await?,
-            Self::Azure(command) => command.run(context).await?,
-            Self::Token(command) => command.run(context).await?,
-            Self::Dashboard(command) => command.run(context).await?,
-            Self::Demo => demo::run(context).await?,
-            Self::Completions(command) => command.run(context, &Cli::command())?,
-            Self::Reference(command) => command.run(context, Cli::command())?,
+            Self::Run(command) => command.run(context).await,
+            Self::Ssh(command) => command.run(context).await,
+            Self::Wait { id } => interruptible(follow::wait(context, id)).await,
+            Self::Instances(command) => command.run(context).await,
+            Self::Quota(command) => command.run(context).await,
+            Self::Resources(command) => command.run(context).await,
+            Self::Overview => reports::overview(context).await,
+            Self::Setup(command) => command.run(context).await,
+            Self::Doctor(command) => command.run(context).await,
+            Self::Capabilities { family } => capabilities::run(context, family),
+            Self::Submit(options) => run::submit(options, context).await,
+            Self::Status { id } => status::run(context, id).await,
+            Self::Offers(command) => command.run(context).await,
+            Self::Cost(command) => command.run(context).await,
+            Self::Logs { id, follow } => interruptible(follow::logs(context, id, follow)).await,
+            Self::Results(command) => interruptible(command.run(context)).await,
+            Self::Cancel { id } => follow::cancel(context, id).await,
+            Self::Update(command) => command.run(context).await,
+            Self::Rerun(command) => command.run(context).await,
+            Self::Billing { provider } => reports::billing(context, provider).await,
+            Self::Coordinator(command) => command.run(context).await,
+            Self::Agent(command) => command.run(context).await,
+            Self::Config(command) => command.run(context).await,
+            Self::Credentials(command) => command.run(context).await,
+            Self::Fleet(command) => command.run(context).await,
+            Self::Queue(command) => command.run(context).await,
+            Self::Market(command) => command.run(context).await,
+            Self::Azure(command) => command.run(context).await,
+            Self::Token(command) => command.run(context).await,
+            Self::Dashboard { port } => dashboard::run(context, port).await,
+            Self::Demo => demo::run(context).await,
+            Self::Completions { shell } => reference::completions(context, shell, &Cli::command()),
+            Self::Reference(command) => command.run(context, Cli::command()),
         }
-        Ok(ExitCode::SUCCESS)
     }
 
     /// Whether the command uses this host's own files or processes. With `STADO_SERVER` set, it

@@ -3,9 +3,11 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
+use anyhow::Result;
 use serde::Serialize;
 use stado_client::Session;
-use stado_config::{ConfigError, Environment, Home, Profile};
+use stado_config::{ConfigError, Environment, Home, Profile, ProfileSource};
+use stado_coordinator::in_process_api;
 use stado_core::registry::Registry;
 use stado_ops::Operator;
 use stado_protocol::{ApiError, ClientProfile};
@@ -23,7 +25,7 @@ pub struct Context {
 
 impl Context {
     pub fn new(json: bool) -> Self {
-        let environment = Environment::of_process();
+        let environment = Environment::from_process();
         let home = Home::locate(&environment);
         let registry = Arc::new(providers::registry());
         Self { environment, registry, json, home, operator: OnceCell::new() }
@@ -36,12 +38,16 @@ impl Context {
     }
 
     /// See [`output::report`].
-    pub fn report(
-        &self,
-        document: &impl Serialize,
-        text: impl FnOnce() -> String,
-    ) -> anyhow::Result<()> {
+    pub fn report(&self, document: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         output::report(self.json, document, text)
+    }
+
+    pub fn profile_source(&self) -> Result<ProfileSource<'_>, ConfigError> {
+        Ok(ProfileSource {
+            home: self.home()?,
+            environment: &self.environment,
+            registry: &self.registry,
+        })
     }
 
     pub fn profile(&self) -> Result<&Profile, ConfigError> {
@@ -64,16 +70,12 @@ impl Context {
         self.environment.is_set("STADO_SERVER")
     }
 
-    pub fn session(&self) -> anyhow::Result<Session> {
+    pub fn session(&self) -> Result<Session> {
         if let Some(session) = Session::remote(&self.environment)? {
             return Ok(session);
         }
         let home = self.home()?;
-        let api = stado_coordinator::in_process_api(
-            home.clone(),
-            self.environment.clone(),
-            self.registry.clone(),
-        );
+        let api = in_process_api(home.clone(), self.environment.clone(), self.registry.clone());
         Ok(Session::local(home, self.profile().err().map(ApiError::misconfigured), api)?)
     }
 

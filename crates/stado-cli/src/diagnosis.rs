@@ -1,28 +1,29 @@
 //! Runs and prints the checks of `doctor`, with which `setup` also ends.
 
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use stado_client::routes;
 use stado_protocol::{Check, Diagnosis, Verdict};
 
 use crate::context::Context;
 use crate::output::{self, counted};
 
-pub async fn run(context: &Context, provider: Option<&str>) -> Result<ExitCode> {
+/// Returns the exit code.
+pub async fn run(context: &Context, provider: Option<String>) -> Result<u8> {
     let diagnosis = match context.home() {
         Err(error) if !context.is_remote() => stado_ops::diagnose_profile_error(&error),
-        _ => context.session()?.operate(async |api| api.doctor(provider).await).await?,
+        _ => context.session()?.call(routes::DOCTOR, &ProviderQuery { provider }).await?,
     };
     context.report(&diagnosis, || text(&diagnosis))?;
-    Ok(exit_code(&diagnosis).into())
+    Ok(exit_code(&diagnosis))
 }
 
 pub fn exit_code(diagnosis: &Diagnosis) -> u8 {
     (diagnosis.status == Verdict::Fail).into()
 }
 
-/// Each remedy is on its own line, so that it can be copied whole.
+/// Each remedy is on its own line, so that it can be copied.
 pub fn text(Diagnosis { checks, .. }: &Diagnosis) -> String {
     let width = checks.iter().map(|check| check.id.len()).max().unwrap_or_default();
     let lines = checks.iter().map(|Check { id, status, detail, remedy, seconds }| {
@@ -35,9 +36,6 @@ pub fn text(Diagnosis { checks, .. }: &Diagnosis) -> String {
     });
     let count = |verdict| checks.iter().filter(|check| check.status == verdict).count();
     let failures = counted(count(Verdict::Fail), "failure");
-    format!(
-        "{}\n{failures}, {}.",
-        String::from_iter(lines),
-        counted(count(Verdict::Warn), "warning")
-    )
+    let warnings = counted(count(Verdict::Warn), "warning");
+    format!("{}\n{failures}, {warnings}.", String::from_iter(lines))
 }

@@ -21,15 +21,27 @@ pub fn refused(message: impl ToString) -> anyhow::Error {
     ApiError::new(ErrorCode::Refused, message).into()
 }
 
+/// Ends a command that has already printed its result with a non-zero exit code.
+#[derive(Debug, thiserror::Error)]
+#[error("exit code {0}")]
+struct Exit(u8);
+
+pub fn exit_with(code: u8) -> anyhow::Result<()> {
+    if code == 0 { Ok(()) } else { Err(Exit(code).into()) }
+}
+
+/// Ends a command whose printed report already includes `error`.
+pub fn exit_after(error: Option<ApiError>) -> anyhow::Result<()> {
+    exit_with(error.as_ref().map_or(0, exit_code))
+}
+
 pub fn report(error: &anyhow::Error, json: bool) -> ExitCode {
+    if let Some(Exit(code)) = error.downcast_ref() {
+        return (*code).into();
+    }
     let envelope = classify(error);
     show(&envelope, json);
     exit_code(&envelope).into()
-}
-
-/// The exit code of a command whose printed report already includes `error`.
-pub fn exit_after(error: Option<&ApiError>) -> ExitCode {
-    error.map_or(0, exit_code).into()
 }
 
 fn exit_code(error: &ApiError) -> u8 {
@@ -81,7 +93,7 @@ fn envelope_of(error: &(dyn Error + 'static)) -> Option<ApiError> {
         .or_else(|| error.downcast_ref::<Refusal>().cloned().map(ApiError::from))
         .or_else(|| error.downcast_ref::<stado_core::Error>().cloned().map(ApiError::from))
         .or_else(|| error.downcast_ref::<ConfigError>().map(ApiError::misconfigured))
-        .or_else(|| error.downcast_ref::<VaultError>().cloned().map(stado_ops::vault_error))
+        .or_else(|| error.downcast_ref::<VaultError>().cloned().map(ApiError::from))
 }
 
 #[cfg(test)]

@@ -34,10 +34,10 @@ fn main() -> ExitCode {
         Err(error) => return failure::report_usage(error, std::env::args_os()),
     };
     let json = cli.json;
-    run(cli).unwrap_or_else(|error| failure::report(&error, json))
+    run(cli).map_or_else(|error| failure::report(&error, json), |()| ExitCode::SUCCESS)
 }
 
-fn run(cli: Cli) -> Result<ExitCode> {
+fn run(cli: Cli) -> Result<()> {
     // One thread is enough: most commands finish in less time than a thread pool takes to start.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context("cannot start the runtime")?;

@@ -35,11 +35,6 @@ pub fn truncate(text: &str, max: usize) -> String {
     text.char_indices().nth(max).map_or(text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }
 
-/// Quotes `text` for a command that the user may paste into a shell.
-pub fn shell_quote(text: &str) -> String {
-    shlex::try_quote(text).unwrap_or(text.into()).into_owned()
-}
-
 /// The name that a unit variant has in JSON.
 pub fn variant_name(variant: &impl Serialize) -> String {
     serde_json::json!(variant).as_str().unwrap_or_default().to_owned()

@@ -1,5 +1,5 @@
 //! Registers the providers of this build. A provider whose feature is off is still named, so that
-//! the error can say which feature to enable.
+//! the error can name the feature to enable.
 
 use stado_core::registry::Registry;
 

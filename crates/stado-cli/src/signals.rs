@@ -9,10 +9,11 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 /// How long a command that is blocked, as on a full pipe, has to clean up after a signal.
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The value is the exit code that a shell reports for a process that the signal ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum StopSignal {
-    Interrupt,
-    Terminate,
+    Interrupt = 130,
+    Terminate = 143,
 }
 
 /// Once this is created, SIGINT and SIGTERM no longer end the process.
@@ -47,22 +48,12 @@ pub async fn interruptible<T>(work: impl Future<Output = Result<T>>) -> Result<T
         result = work => return result,
         stop = signals.next() => stop,
     };
-    process::exit(stop.exit_code().into())
+    process::exit(stop as i32)
 }
 
 fn exit_if_blocked() -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     let stop = runtime.block_on(async { anyhow::Ok(Signals::catch()?.next().await) })?;
     thread::sleep(CLEANUP_TIMEOUT);
-    process::exit(stop.exit_code().into())
-}
-
-impl StopSignal {
-    /// The code that a shell reports for a process that this signal ended.
-    pub fn exit_code(self) -> u8 {
-        match self {
-            Self::Interrupt => 130,
-            Self::Terminate => 143,
-        }
-    }
+    process::exit(stop as i32)
 }

@@ -46,7 +46,6 @@ pub fn quota(quotas: &[&QuotaRow]) -> String {
             row.vendor_limits.iter().map(limit).collect::<Vec<_>>().join(", "),
         ]
     });
-    let has_limits = quotas.iter().any(|row| !row.vendor_limits.is_empty());
-    let last = if has_limits { "VENDOR'S LIMIT" } else { "" };
-    output::table(["PROVIDER", "ACCEL", "TOTAL", "RESERVED", "USED", "AVAILABLE", last], rows)
+    let header = ["PROVIDER", "ACCEL", "TOTAL", "RESERVED", "USED", "AVAILABLE", "VENDOR'S LIMIT"];
+    output::table_with_optional(header, &["VENDOR'S LIMIT"], rows)
 }

@@ -1,7 +1,8 @@
 //! Serves the dashboard on loopback, and forwards its reads through a session. A browser would
 //! reject the coordinator's own certificate, and a laptop's coordinator has no port.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
+use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::extract::State;
@@ -10,15 +11,13 @@ use axum::http::{HeaderMap, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use futures_util::StreamExt;
 use stado_protocol::{
     ApiError, CoordinatorRole, ErrorCode, Health, Token, bearer_token, random_key,
 };
 use tokio::net::TcpListener;
-use tokio::sync::{mpsc, oneshot};
 
-use crate::Result;
 use crate::session::Session;
+use crate::{Result, routes};
 
 const READS: [&str; 6] = [
     "/healthz",
@@ -29,74 +28,46 @@ const READS: [&str; 6] = [
     "/v1/attempts/{attempt}/log-size",
 ];
 
-/// A read, and where to send its result.
-type Forwarded = (Uri, oneshot::Sender<Result<Bytes>>);
-
-pub struct DashboardProxy {
-    listener: TcpListener,
-    address: SocketAddr,
-    /// Keeps out other accounts on this host. It is valid only for these reads.
-    token: String,
-}
-
-impl DashboardProxy {
-    /// Port 0 picks a free one.
-    pub async fn bind(port: u16) -> Result<Self> {
-        let cannot = |error| {
-            ApiError::misconfigured(format!(
-                "cannot listen on port {port}: {error}; choose another"
-            ))
-        };
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(cannot)?;
-        let address = listener.local_addr().map_err(cannot)?;
-        Ok(Self { listener, address, token: random_key()? })
-    }
-
-    /// The token is in the fragment, which a browser does not send to any server.
-    pub fn url(&self) -> String {
-        format!("http://{}/#token={}", self.address, self.token)
-    }
-
-    /// Serves `page` and the reads that it makes. This never returns.
-    pub async fn serve(self, session: &Session, page: Router) {
-        let (sender, mut requests) = mpsc::channel::<Forwarded>(16);
-        let reads =
-            READS.iter().fold(Router::new(), |router, path| router.route(path, get(handle)));
-        let router = reads.with_state((Token::digest_of(&self.token), sender)).merge(page);
-        let forward = futures_util::stream::poll_fn(|context| requests.poll_recv(context))
-            .for_each_concurrent(8, async |(uri, reply)| _ = reply.send(read(session, &uri).await));
-        let _ = tokio::join!(axum::serve(self.listener, router).into_future(), forward);
-    }
-}
-
-async fn read(session: &Session, uri: &Uri) -> Result<Bytes> {
-    let path = uri.path_and_query().and_then(|path| path.as_str().strip_prefix("/v1/"));
-    let Some(path) = path else {
-        let has_leader = session.has_leader().await;
-        let role = if has_leader { CoordinatorRole::Leader } else { CoordinatorRole::None };
-        return Ok(serde_json::to_vec(&Health::ok(role)).map_err(ApiError::broken)?.into());
+/// Listens on `port`, or on a free one if it is 0. Returns the URL to open, and the future that
+/// serves `page` and the reads that it makes.
+pub async fn serve_dashboard(
+    session: Session,
+    page: Router,
+    port: u16,
+) -> Result<(String, impl Future)> {
+    let cannot = |error| {
+        ApiError::misconfigured(format!("cannot listen on port {port}: {error}; choose another"))
     };
-    session.read(async |api| api.get(path).await).await
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(cannot)?;
+    // The token keeps out other accounts on this host, and is valid only for these reads. It is in
+    // the fragment, which a browser does not send to any server.
+    let token = random_key()?;
+    let url = format!("http://{}/#token={token}", listener.local_addr().map_err(cannot)?);
+    let reads = READS.iter().fold(Router::new(), |router, path| router.route(path, get(handle)));
+    let router = reads.with_state((Token::digest_of(&token), Arc::new(session))).merge(page);
+    Ok((url, axum::serve(listener, router).into_future()))
 }
 
 async fn handle(
-    State((token_digest, requests)): State<(String, mpsc::Sender<Forwarded>)>,
+    State((token_digest, session)): State<(String, Arc<Session>)>,
     headers: HeaderMap,
     uri: Uri,
 ) -> Response {
-    let result = async {
-        if bearer_token(&headers).map(Token::digest_of) != Some(token_digest) {
-            let problem =
-                "this needs the token at the end of the address that `stado dashboard` printed";
-            return Err(ApiError::new(ErrorCode::Auth, problem));
-        }
-        let (sender, reply) = oneshot::channel();
-        let _ = requests.send((uri, sender)).await;
-        reply.await.map_err(ApiError::broken)?
+    let path = uri.path_and_query().and_then(|path| path.as_str().strip_prefix("/v1/"));
+    let body = if bearer_token(&headers).map(Token::digest_of) != Some(token_digest) {
+        let problem =
+            "this needs the token at the end of the address that `stado dashboard` printed";
+        Err(ApiError::new(ErrorCode::Auth, problem))
+    } else if let Some(path) = path {
+        session.call(routes::download("{}").at(path), &()).await
+    } else {
+        let has_leader = session.has_leader().await;
+        let role = if has_leader { CoordinatorRole::Leader } else { CoordinatorRole::None };
+        serde_json::to_vec(&Health::ok(role)).map(Bytes::from).map_err(ApiError::broken)
     };
-    match result.await {
-        Ok(bytes) => ([(CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff")], bytes)
-            .into_response(),
+    let headers = [(CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    match body {
+        Ok(bytes) => (headers, bytes).into_response(),
         Err(error) => (error.http_status(), Json(error)).into_response(),
     }
 }

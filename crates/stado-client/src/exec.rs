@@ -5,16 +5,17 @@ use std::io;
 use futures_util::{SinkExt, StreamExt, TryStreamExt};
 use reqwest::{Body, Method};
 use serde::Serialize;
-use stado_protocol::exec::{
-    Control, ExecInfo, ExecRequest, Frame, FrameCodec, HEARTBEAT_INTERVAL, PortQuery,
-};
+use stado_protocol::exec::{Control, Frame, FrameCodec, HEARTBEAT_INTERVAL, PortQuery};
 use stado_protocol::{ApiError, ErrorCode, IdQuery};
 use tokio::io::{AsyncRead, DuplexStream, Join};
+use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, FramedWrite};
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use crate::Result;
-use crate::transport::{CallResult, Client};
+use crate::routes::Mode;
+use crate::session::Session;
+use crate::transport::Client;
 
 const BUFFER_BYTES: usize = 256 << 10;
 const MISSED_HEARTBEATS: u32 = 12;
@@ -34,7 +35,7 @@ pub struct ShellInput(FramedWrite<DuplexStream, FrameCodec>);
 pub struct ShellOutput(FramedRead<ResponseReader, FrameCodec>);
 
 impl ShellInput {
-    /// A failure is ignored, since the output tells why the session has ended.
+    /// A failure is ignored, since the output reports why the session has ended.
     pub async fn send(&mut self, frame: Frame) {
         let _ = self.0.send(frame).await;
     }
@@ -44,8 +45,7 @@ impl ShellOutput {
     /// The next frame other than a heartbeat.
     pub async fn next(&mut self) -> Result<Frame> {
         loop {
-            match tokio::time::timeout(HEARTBEAT_INTERVAL * MISSED_HEARTBEATS, self.0.next()).await
-            {
+            match timeout(HEARTBEAT_INTERVAL * MISSED_HEARTBEATS, self.0.next()).await {
                 Ok(Some(Ok(Frame::Control(Control::Heartbeat)))) => {}
                 Ok(Some(Ok(Frame::Control(Control::Failed { error })))) => return Err(error),
                 Ok(Some(Ok(frame))) => return Ok(frame),
@@ -58,12 +58,8 @@ impl ShellOutput {
     }
 }
 
-impl Client {
-    pub async fn exec_info(&self, request: &ExecRequest) -> CallResult<ExecInfo> {
-        self.json(self.operation(Method::POST, "exec").json(request)).await
-    }
-
-    pub async fn open_shell(&self, id: &str) -> CallResult<RemoteShell> {
+impl Session {
+    pub async fn open_shell(&self, id: &str) -> Result<RemoteShell> {
         let stream = self.open_stream("/v1/exec/shell", &IdQuery { id: id.to_owned() }).await?;
         let (reader, writer) = stream.into_inner();
         Ok(RemoteShell {
@@ -72,16 +68,19 @@ impl Client {
         })
     }
 
-    pub async fn open_port(&self, query: &PortQuery) -> CallResult<RemotePort> {
+    pub async fn open_port(&self, query: &PortQuery) -> Result<RemotePort> {
         self.open_stream("/v1/exec/port", query).await
     }
 
     /// Writes go into the request's body, and reads come from the response's.
-    async fn open_stream(&self, path: &str, query: &impl Serialize) -> CallResult<RemotePort> {
-        let (writer, reader) = tokio::io::duplex(BUFFER_BYTES);
-        let body = Body::wrap_stream(ReaderStream::with_capacity(reader, BUFFER_BYTES));
-        let response =
-            self.send(self.request(Method::POST, path, None).query(query).body(body)).await?;
+    async fn open_stream(&self, path: &str, query: &impl Serialize) -> Result<RemotePort> {
+        let open = |client: Client| async move {
+            let (writer, reader) = tokio::io::duplex(BUFFER_BYTES);
+            let body = Body::wrap_stream(ReaderStream::with_capacity(reader, BUFFER_BYTES));
+            let request = client.request(Method::POST, path, None).query(query).body(body);
+            Ok((client.send(request).await?, writer))
+        };
+        let (response, writer) = self.send(Mode::Task, open).await?;
         let reader = StreamReader::new(response.bytes_stream().map_err(io::Error::other));
         Ok(tokio::io::join(Box::new(reader), writer))
     }

@@ -7,23 +7,20 @@ mod dashboard;
 mod exec;
 mod launch_check;
 mod local;
-mod operator_requests;
-mod remote;
-mod requests;
 pub mod results;
+pub mod routes;
 mod session;
 mod status;
 mod transport;
 mod upload;
-mod wait;
 pub mod workdir;
 
-pub use dashboard::DashboardProxy;
+pub use dashboard::serve_dashboard;
 pub use exec::{RemotePort, RemoteShell, ShellInput};
 pub use launch_check::{LaunchCheck, LaunchPlan};
 pub use session::{ChangeWatcher, Session};
 pub use status::first_unstarted;
 pub use transport::{Client, ClientError};
-pub use upload::UploadProgress;
+pub use upload::UploadEvent;
 
 type Result<T, E = stado_protocol::ApiError> = std::result::Result<T, E>;

@@ -4,47 +4,36 @@ use std::fs::File;
 use std::process::Stdio;
 use std::time::Duration;
 
-use axum::Router;
 use stado_config::Home;
 use stado_protocol::{ApiError, ErrorCode};
 use tokio::net::UnixStream;
 use tokio::process::Command;
 use tokio::time::{Instant, sleep};
 
-use crate::Result;
 use crate::transport::{Client, ClientError};
+use crate::{Result, routes};
 
 const START_TIMEOUT: Duration = Duration::from_secs(45);
 
 pub(crate) struct LocalDeployment {
-    home: Home,
+    pub home: Home,
     /// Why no coordinator can be started. One that is running can still be reached.
-    profile_error: Option<ApiError>,
-    pub socket: Client,
+    pub profile_error: Option<ApiError>,
     pub in_process: Client,
 }
 
 impl LocalDeployment {
-    pub fn new(home: &Home, profile_error: Option<ApiError>, api: Router) -> Result<Self> {
-        Ok(Self {
-            home: home.clone(),
-            profile_error,
-            socket: Client::over_socket(&home.socket())?,
-            in_process: Client::in_process(api)?,
-        })
-    }
-
     pub async fn has_coordinator(&self) -> bool {
         UnixStream::connect(self.home.socket()).await.is_ok()
     }
 
     /// Waits until the coordinator has stopped, and returns whether one was running.
-    pub async fn stop_coordinator(&self) -> Result<bool> {
+    pub async fn stop_coordinator(&self, socket: &Client) -> Result<bool> {
         if !self.has_coordinator().await {
             return Ok(false);
         }
         // The coordinator may exit before it has answered.
-        if let Err(ClientError::Api(error)) = self.socket.stop().await {
+        if let Err(ClientError::Api(error)) = socket.call(&routes::STOP, &()).await {
             return Err(error);
         }
         let lock = File::open(self.home.coordinator_lock()).map_err(ApiError::broken)?;
@@ -83,11 +72,5 @@ impl LocalDeployment {
             sleep(Duration::from_millis(2)).await;
         }
         Ok(())
-    }
-
-    pub fn unreachable_error(&self) -> ApiError {
-        let log = self.home.coordinator_log();
-        let problem = format!("the coordinator does not answer; its log is {}", log.display());
-        ApiError::new(ErrorCode::InfraDown, problem)
     }
 }

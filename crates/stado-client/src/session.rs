@@ -9,14 +9,16 @@ use std::time::Duration;
 use axum::Router;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
-use stado_config::{Environment, Home};
+use reqwest::Method;
+use serde::Serialize;
+use stado_config::{Environment, Home, public_address};
 use stado_model::QueueState;
-use stado_protocol::{ApiError, CoordinatorRole, Page};
+use stado_protocol::{ApiError, CoordinatorRole, ErrorCode, Health, Page, Token};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::Result;
 use crate::local::LocalDeployment;
-use crate::remote::RemoteDeployment;
+use crate::routes::{self, Mode, Route};
 use crate::transport::{CallResult, Client, ClientError};
 
 /// How long a failover, or a restart of the database, is waited for.
@@ -26,16 +28,16 @@ const MIN_LOCAL_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Session {
-    deployment: Deployment,
-    /// The coordinator that last answered over the network. It is tried first.
+    /// This home's socket, or the addresses in `STADO_SERVER`.
+    coordinators: Vec<Client>,
+    /// None with `STADO_SERVER`.
+    local: Option<LocalDeployment>,
+    /// The error message for when no coordinator responds.
+    unreachable: String,
+    /// The coordinator that last responded over the network. It is tried first.
     leader: Mutex<Option<Client>>,
-    /// Until something has answered, silence means a wrong address and is not retried.
-    has_been_answered: AtomicBool,
-}
-
-enum Deployment {
-    Local(Box<LocalDeployment>),
-    Remote(RemoteDeployment),
+    /// Until a response has come, silence means a wrong address and is not retried.
+    has_responded: AtomicBool,
 }
 
 /// The state of a loop that calls [`Session::next_change`].
@@ -48,88 +50,65 @@ pub struct ChangeWatcher {
 impl Session {
     /// `api` serves the routes that need no engine.
     pub fn local(home: &Home, profile_error: Option<ApiError>, api: Router) -> Result<Self> {
-        Ok(Self::new(Deployment::Local(LocalDeployment::new(home, profile_error, api)?.into())))
+        let in_process = Client::in_process(api)?;
+        let local = LocalDeployment { home: home.clone(), profile_error, in_process };
+        let log = home.coordinator_log();
+        let unreachable = format!("the coordinator does not answer; its log is {}", log.display());
+        Ok(Self::new(vec![Client::over_socket(&home.socket())?], Some(local), unreachable))
     }
 
     /// None unless `STADO_SERVER` is set.
     pub fn remote(environment: &Environment) -> Result<Option<Self>> {
-        let remote = RemoteDeployment::from_environment(environment)?;
-        Ok(remote.map(|remote| Self::new(Deployment::Remote(remote))))
+        let variable = |name| environment.get(name).map_err(ApiError::misconfigured);
+        let Some(urls) = variable("STADO_SERVER")? else { return Ok(None) };
+        let mut addresses = Vec::new();
+        for url in urls.split([',', ' ']).filter(|url| !url.is_empty()) {
+            let scheme = if url.contains("://") { "" } else { "https://" };
+            let invalid = |fix| ApiError::misconfigured(format!("STADO_SERVER: {fix}"));
+            addresses.push(public_address(&format!("{scheme}{url}")).map_err(invalid)?);
+        }
+        let token_error =
+            |problem: &str| ApiError::new(ErrorCode::Auth, format!("STADO_TOKEN: {problem}"));
+        let token = variable("STADO_TOKEN")?.ok_or_else(|| {
+            token_error("STADO_SERVER needs it; an admin makes one with `stado token create`")
+        })?;
+        let token = token.parse::<Token>().map_err(|error| token_error(&error.to_string()))?;
+        let clients = addresses.iter().map(|address| Client::over_tls(address, token.clone()));
+        let unreachable = format!(
+            "no leader answers through {}; check STADO_SERVER, and that one runs there",
+            addresses.join(" or ")
+        );
+        Ok(Some(Self::new(clients.collect::<Result<_>>()?, None, unreachable)))
     }
 
-    fn new(deployment: Deployment) -> Self {
-        Self { deployment, leader: Mutex::default(), has_been_answered: AtomicBool::new(false) }
+    fn new(coordinators: Vec<Client>, local: Option<LocalDeployment>, unreachable: String) -> Self {
+        Self { coordinators, local, unreachable, leader: None.into(), has_responded: false.into() }
     }
 
     /// Whether a coordinator runs for this home, as leader or standby.
     pub async fn has_coordinator(&self) -> bool {
-        matches!(&self.deployment, Deployment::Local(local) if local.has_coordinator().await)
+        matches!(&self.local, Some(local) if local.has_coordinator().await)
     }
 
     /// Whether any coordinator, on any host, manages the jobs and machines.
     pub async fn has_leader(&self) -> bool {
-        let Deployment::Local(local) = &self.deployment else { return true };
+        let Some(local) = &self.local else { return true };
+        let client = &local.in_process;
+        let health = client.json::<Health>(client.request(Method::GET, "/healthz", None));
         local.has_coordinator().await
-            || local.in_process.health().await.is_ok_and(|it| it.role == CoordinatorRole::Leader)
+            || health.await.is_ok_and(|it| it.role == CoordinatorRole::Leader)
     }
 
-    /// Makes a call that only reads. This never starts a coordinator, and creates nothing.
-    pub async fn read<T>(&self, call: impl AsyncFn(&Client) -> CallResult<T>) -> Result<T> {
-        let mut retry = Retry::default();
-        loop {
-            let mut result = self.try_coordinators(&call).await;
-            if let Deployment::Local(local) = &self.deployment
-                && is_unanswered(&result)
-            {
-                result = call(&local.in_process).await;
-                self.has_been_answered.fetch_or(result.is_ok(), Ordering::Relaxed);
-            }
-            if !(is_unanswered(&result) && self.has_been_answered() && retry.wait().await) {
-                return result.map_err(|error| self.explain(error));
-            }
-        }
+    pub async fn call<I: Serialize, O>(&self, route: Route<I, O>, input: &I) -> Result<O> {
+        let route = &route;
+        self.send(route.mode, |client| async move { client.call(route, input).await }).await
     }
 
-    /// Makes an operator's call. On this host it is served in this process even while a
-    /// coordinator runs, so it obeys this command's own fence and works when the coordinator hangs.
-    pub async fn operate<T>(&self, call: impl AsyncFn(&Client) -> CallResult<T>) -> Result<T> {
-        match &self.deployment {
-            Deployment::Local(local) => {
-                call(&local.in_process).await.map_err(|error| self.explain(error))
-            }
-            Deployment::Remote(_) => self.read(call).await,
-        }
-    }
-
-    /// Makes a call that needs the engine. It starts a background coordinator if none runs.
-    pub async fn write<T>(&self, call: impl AsyncFn(&Client) -> CallResult<T>) -> Result<T> {
-        let mut retry = Retry::default();
-        let mut starts = 0;
-        loop {
-            let result = self.try_coordinators(&call).await;
-            let tries_again = is_unanswered(&result)
-                && match &self.deployment {
-                    Deployment::Local(local) if !local.has_coordinator().await => {
-                        starts += 1;
-                        if starts <= MAX_COORDINATOR_STARTS {
-                            local.start_coordinator().await?;
-                        }
-                        starts <= MAX_COORDINATOR_STARTS
-                    }
-                    Deployment::Local(_) => retry.wait().await,
-                    Deployment::Remote(_) => self.has_been_answered() && retry.wait().await,
-                };
-            if !tries_again {
-                return result.map_err(|error| self.explain(error));
-            }
-        }
-    }
-
-    /// Like [`write`](Self::write), for a question such as a price. It refuses to start a
-    /// coordinator that would begin to rent machines for queued jobs.
-    pub async fn query<T>(&self, call: impl AsyncFn(&Client) -> CallResult<T>) -> Result<T> {
+    /// Like [`call`](Self::call), for a query that needs the engine, such as a price. It refuses to
+    /// start a coordinator that would begin to rent machines for queued jobs.
+    pub async fn query<I: Serialize, O>(&self, route: Route<I, O>, input: &I) -> Result<O> {
         if !self.has_leader().await {
-            let status = self.read(async |api| api.progress(None, Page::default()).await).await?;
+            let status = self.call(routes::progress(None), &Page::default()).await?;
             if status.counts.queued > 0 && status.queue == QueueState::Open {
                 return Err(ApiError::refused(
                     "prices come from a coordinator, and starting one would also start the queued \
@@ -138,10 +117,46 @@ impl Session {
                 ));
             }
         }
-        self.write(call).await
+        self.call(route, input).await
     }
 
-    /// Returns once something may have changed. The first call returns at once.
+    /// Runs `call` against whoever `mode` selects, and retries while nobody responds.
+    pub(crate) async fn send<T, F>(&self, mode: Mode, call: impl Fn(Client) -> F) -> Result<T>
+    where
+        F: Future<Output = CallResult<T>>,
+    {
+        if let (Some(local), Mode::Task) = (&self.local, mode) {
+            return call(local.in_process.clone()).await.map_err(|error| self.explain(error));
+        }
+        let mut retry = Retry::default();
+        let mut starts = 0;
+        loop {
+            let mut result = self.try_coordinators(&call).await;
+            if let (Some(local), Mode::Read) = (&self.local, mode)
+                && is_unanswered(&result)
+            {
+                result = call(local.in_process.clone()).await;
+                self.has_responded.fetch_or(result.is_ok(), Ordering::Relaxed);
+            }
+            let tries_again = match (&self.local, mode) {
+                _ if !is_unanswered(&result) => false,
+                (Some(local), Mode::Write) if !local.has_coordinator().await => {
+                    starts += 1;
+                    if starts <= MAX_COORDINATOR_STARTS {
+                        local.start_coordinator().await?;
+                    }
+                    starts <= MAX_COORDINATOR_STARTS
+                }
+                (Some(_), Mode::Write) => retry.wait().await,
+                _ => self.has_responded.load(Ordering::Relaxed) && retry.wait().await,
+            };
+            if !tries_again {
+                return result.map_err(|error| self.explain(error));
+            }
+        }
+    }
+
+    /// Returns once something may have changed. The first call returns immediately.
     pub async fn next_change(&self, watcher: &mut ChangeWatcher) -> Result<()> {
         // Watching must not slow a sweep that changes a thousand times a second.
         if let Some((_, at)) = watcher.seen {
@@ -150,38 +165,34 @@ impl Session {
             sleep_until(at + (at.elapsed() * 10).clamp(min, MAX_POLL_INTERVAL)).await;
         }
         let seen = watcher.seen.map(|(revision, _)| revision);
-        let revision = self.write(async |api| api.next_revision(seen).await).await?;
+        let revision = self.call(routes::REVISION, &[("seen", seen)]).await?;
         watcher.seen = Some((revision, Instant::now()));
         Ok(())
     }
 
     /// Waits until this home's coordinator has stopped, and returns whether one was running.
     pub async fn stop_coordinator(&self) -> Result<bool> {
-        match &self.deployment {
-            Deployment::Local(local) => local.stop_coordinator().await,
-            Deployment::Remote(_) => Ok(false),
+        match (&self.local, &self.coordinators[..]) {
+            (Some(local), [socket]) => local.stop_coordinator(socket).await,
+            _ => Ok(false),
         }
     }
 
     /// Tries each coordinator once, and follows a standby's redirect.
-    async fn try_coordinators<T>(
-        &self,
-        call: &impl AsyncFn(&Client) -> CallResult<T>,
-    ) -> CallResult<T> {
-        let known = match &self.deployment {
-            Deployment::Local(local) => std::slice::from_ref(&local.socket),
-            Deployment::Remote(remote) => &remote.clients,
-        };
+    async fn try_coordinators<T, F>(&self, call: impl Fn(Client) -> F) -> CallResult<T>
+    where
+        F: Future<Output = CallResult<T>>,
+    {
         let last_leader = self.leader.lock().clone();
         let mut failure = ClientError::Unreachable;
-        for client in last_leader.iter().chain(known) {
+        for client in last_leader.iter().chain(&self.coordinators) {
             let mut client = client.clone();
-            let mut result = call(&client).await;
+            let mut result = call(client.clone()).await;
             let has_answered = !matches!(result, Err(ClientError::Unreachable));
-            self.has_been_answered.fetch_or(has_answered, Ordering::Relaxed);
+            self.has_responded.fetch_or(has_answered, Ordering::Relaxed);
             if let Err(ClientError::Moved { address, token }) = result {
                 client = Client::over_tls(&address, token).map_err(ClientError::Api)?;
-                result = call(&client).await;
+                result = call(client.clone()).await;
             }
             match result {
                 Err(ClientError::Unreachable) => {}
@@ -198,15 +209,10 @@ impl Session {
         Err(failure)
     }
 
-    fn has_been_answered(&self) -> bool {
-        self.has_been_answered.load(Ordering::Relaxed)
-    }
-
     fn explain(&self, error: ClientError) -> ApiError {
-        match (error, &self.deployment) {
-            (ClientError::Api(error) | ClientError::Unavailable(error), _) => error,
-            (_, Deployment::Local(local)) => local.unreachable_error(),
-            (_, Deployment::Remote(remote)) => remote.unreachable_error(),
+        match error {
+            ClientError::Api(error) | ClientError::Unavailable(error) => error,
+            _ => ApiError::new(ErrorCode::InfraDown, &self.unreachable),
         }
     }
 }

@@ -1,10 +1,16 @@
-//! Reads a status or a log in as many pages as the caller needs.
+//! Reads the status of jobs, machines and hosts in as many pages as needed, and waits for changes.
 
-use stado_model::{JobState, Target};
-use stado_protocol::{ApiError, ErrorCode, JobStatus, Page, Status};
+use std::collections::BTreeSet;
 
-use crate::Result;
-use crate::session::Session;
+use bytes::Bytes;
+use stado_model::{AttemptId, BatchId, JobState, MachineId, QueueState, Target};
+use stado_protocol::{
+    ApiError, Cost, CostQuery, ErrorCode, Host, JobStatus, MachineStatus, Page, ReleaseRequest,
+    Status, check_host_name,
+};
+
+use crate::session::{ChangeWatcher, Session};
+use crate::{Result, routes};
 
 /// Limits the search for failed jobs in a large sweep.
 const MAX_SEARCHED_PAGES: usize = 20;
@@ -13,13 +19,13 @@ const LOG_TAIL_BYTES: usize = 16 << 10;
 impl Session {
     /// The counts and the machines of `target`, without a list of jobs.
     pub async fn summary(&self, target: Option<Target>) -> Result<Status> {
-        self.read(async |api| api.status(target, Page::default()).await).await
+        self.call(routes::status(target), &Page::default()).await
     }
 
     /// The status with one page of jobs, without their costs.
     pub async fn page(&self, target: Target, from: u32) -> Result<Status> {
         let page = Page { from, limit: Page::MAX_JOBS };
-        self.read(async |api| api.progress(Some(target), page).await).await
+        self.call(routes::progress(Some(target)), &page).await
     }
 
     /// The status with at least the first job and every job that has started. In a cancelled sweep
@@ -35,7 +41,7 @@ impl Session {
     async fn jobs_before(&self, target: Target, end: fn(&Status) -> u32) -> Result<Status> {
         let page = async |from| {
             let page = Page { from, limit: Page::MAX_JOBS };
-            self.read(async |api| api.status(Some(target), page).await).await
+            self.call(routes::status(Some(target)), &page).await
         };
         let mut status = page(0).await?;
         while (status.jobs.len() as u64) < status.counts.total()
@@ -75,6 +81,22 @@ impl Session {
         Ok(jobs)
     }
 
+    /// The part of an attempt's log that starts at `offset`. It is empty at the log's current end.
+    pub async fn log(&self, attempt: AttemptId, offset: u64) -> Result<Bytes> {
+        self.call(routes::LOG.at(attempt).at(offset), &()).await
+    }
+
+    pub async fn cost(&self, target: Target) -> Result<Cost> {
+        let query = CostQuery { id: Some(target), ..CostQuery::default() };
+        Ok(self.call(routes::COST, &query).await?.total)
+    }
+
+    /// Orders the release of the machines that `batch` has left, and returns them.
+    pub async fn release_machines(&self, batch: BatchId) -> Result<Vec<MachineId>> {
+        let request = ReleaseRequest { left_by: Some(batch), ..ReleaseRequest::default() };
+        Ok(self.call(routes::RELEASE, &request).await?.machines)
+    }
+
     /// The end of the log of the job's last attempt.
     pub async fn log_tail(&self, job: &JobStatus) -> Result<String> {
         let Some(attempt) = job.history.last() else { return Ok(String::new()) };
@@ -82,7 +104,7 @@ impl Session {
         let mut offset = attempt.log_bytes.unwrap_or(0).saturating_sub(LOG_TAIL_BYTES as u64);
         let mut tail = Vec::new();
         loop {
-            let part = self.read(async |api| api.log(attempt.id, offset).await).await?;
+            let part = self.log(attempt.id, offset).await?;
             if part.is_empty() {
                 return Ok(String::from_utf8_lossy(&tail).into_owned());
             }
@@ -90,6 +112,71 @@ impl Session {
             tail.extend(part);
             tail.drain(..tail.len().saturating_sub(LOG_TAIL_BYTES));
         }
+    }
+
+    /// Returns once none of `machines` can still be billing. `on_wait` gets each remaining machine
+    /// once, and again whenever it has a new problem.
+    pub async fn wait_for_release(
+        &self,
+        machines: &[MachineId],
+        on_wait: impl Fn(&MachineStatus),
+    ) -> Result<()> {
+        let mut changes = ChangeWatcher::default();
+        let mut reported = BTreeSet::new();
+        loop {
+            let mut remaining = self.summary(None).await?.machines;
+            remaining.retain(|machine| machines.contains(&machine.number));
+            if remaining.is_empty() {
+                return Ok(());
+            }
+            for machine in remaining {
+                if reported.insert((machine.number, machine.status_note.clone())) {
+                    on_wait(&machine);
+                }
+            }
+            self.next_change(&mut changes).await?;
+        }
+    }
+
+    /// Returns once no job runs and no machine is rented. `on_wait` gets each status until then.
+    pub async fn wait_for_drain(&self, mut on_wait: impl FnMut(&Status)) -> Result<()> {
+        let mut changes = ChangeWatcher::default();
+        loop {
+            let status = self.summary(None).await?;
+            if status.counts.running == 0 && status.machines.is_empty() {
+                return Ok(());
+            }
+            if status.queue != QueueState::Draining {
+                return Err(ApiError::new(ErrorCode::Unknown, "another command ended the drain"));
+            }
+            on_wait(&status);
+            self.next_change(&mut changes).await?;
+        }
+    }
+
+    /// Returns once the agent of a registered host is connected.
+    pub async fn wait_for_agent(&self, name: &str) -> Result<()> {
+        let mut changes = ChangeWatcher::default();
+        loop {
+            self.next_change(&mut changes).await?;
+            let host = self.host(name).await?;
+            if host.connected {
+                return Ok(());
+            }
+            if let Some(error) = host.error {
+                let problem = format!("{name} is registered, but did not come up: {error}");
+                return Err(ApiError::new(ErrorCode::InfraDown, problem));
+            }
+        }
+    }
+
+    pub async fn host(&self, name: &str) -> Result<Host> {
+        check_host_name(name)?;
+        let hosts = self.call(routes::HOSTS, &()).await?.hosts;
+        hosts.into_iter().find(|host| host.name == name).ok_or_else(|| {
+            let problem = format!("no host is registered as `{name}`; see `stado fleet ls`");
+            ApiError::new(ErrorCode::NotFound, problem)
+        })
     }
 }
 

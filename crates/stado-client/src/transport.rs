@@ -10,6 +10,7 @@ use bytes::Bytes;
 use reqwest::header::LOCATION;
 use reqwest::redirect::Policy;
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use stado_protocol::{ApiError, ErrorCode, OWNER_TOKEN_HEADER, Token};
 use tokio_rustls::rustls::client::danger::{
@@ -22,11 +23,13 @@ use tokio_rustls::rustls::{
 };
 use tower::ServiceExt;
 
+use crate::routes::Route;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const WRONG_CERTIFICATE: rustls::Error =
     rustls::Error::InvalidCertificate(CertificateError::ApplicationVerificationFailure);
 
-/// A connection to one coordinator. Every call is safe to repeat, unless it says otherwise.
+/// A connection to one coordinator.
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
@@ -48,10 +51,8 @@ pub enum ClientError {
     /// The coordinator is stopping, is waiting for its database, or knows no leader.
     Unavailable(ApiError),
     /// The coordinator is a standby, and the leader is at this host and port.
-    Moved {
-        address: String,
-        token: Token,
-    },
+    Moved { address: String, token: Token },
+    /// The request was refused or failed. It is not retried.
     Api(ApiError),
 }
 
@@ -120,33 +121,29 @@ impl Client {
         self.check_status(response).await
     }
 
-    /// Sends a request that is not safe to repeat. A lost answer is an error that is not retried.
-    pub(crate) async fn send_once<T: DeserializeOwned>(
-        &self,
-        request: RequestBuilder,
-    ) -> CallResult<T> {
-        let lost = || {
+    pub async fn call<I: Serialize, O>(&self, route: &Route<I, O>, input: &I) -> CallResult<O> {
+        let path = format!("/v1/{}", route.path);
+        let request = self.request(route.method.clone(), &path, Some(route.timeout));
+        let request = match route.method {
+            // The input is `()`.
+            _ if size_of::<I>() == 0 => request,
+            Method::GET => request.query(input),
+            _ => request.json(input),
+        };
+        let classify = |error: reqwest::Error| {
+            if route.is_idempotent || error.is_connect() {
+                return self.connect_error(&error);
+            }
             let problem = "the coordinator's answer was lost, so it may have done what was asked; \
                            check before you try again";
             ClientError::Api(ApiError::new(ErrorCode::Unknown, problem))
         };
-        let response = self.execute(request).await.map_err(|error| {
-            if error.is_connect() { self.connect_error(&error) } else { lost() }
-        })?;
-        parse_json(&self.check_status(response).await?.bytes().await.map_err(|_| lost())?)
-    }
-
-    pub(crate) async fn bytes(&self, request: RequestBuilder) -> CallResult<Bytes> {
-        self.send(request).await?.bytes().await.map_err(|_| ClientError::Unreachable)
+        let response = self.execute(request).await.map_err(classify)?;
+        (route.decode)(self.check_status(response).await?.bytes().await.map_err(classify)?)
     }
 
     pub(crate) async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> CallResult<T> {
-        parse_json(&self.bytes(request).await?)
-    }
-
-    /// Ignores the response's body, so that a later release can put something in it.
-    pub(crate) async fn call(&self, request: RequestBuilder) -> CallResult<()> {
-        self.bytes(request).await.map(|_| ())
+        parse_json(self.send(request).await?.bytes().await.map_err(|_| ClientError::Unreachable)?)
     }
 
     async fn execute(&self, request: RequestBuilder) -> reqwest::Result<Response> {
@@ -209,8 +206,8 @@ fn is_wrong_certificate(error: &(dyn Error + 'static)) -> bool {
     error.downcast_ref() == Some(&WRONG_CERTIFICATE) || inner.is_some_and(is_wrong_certificate)
 }
 
-fn parse_json<T: DeserializeOwned>(body: &[u8]) -> CallResult<T> {
-    serde_json::from_slice(body).map_err(|error| {
+pub(crate) fn parse_json<T: DeserializeOwned>(body: Bytes) -> CallResult<T> {
+    serde_json::from_slice(&body).map_err(|error| {
         let problem = format!(
             "the coordinator's answer cannot be read ({error}); if it is another version of \
                  Stado, run `stado coordinator stop`"

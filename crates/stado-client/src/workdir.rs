@@ -7,9 +7,9 @@ use stado_content::{Listing, MAX_WORKDIR, list_workdir};
 use stado_model::WorkdirSource;
 use stado_protocol::BatchStatus;
 
-use crate::results::{DEFAULT_ROOT, holds_results_of};
+use crate::results::{DEFAULT_ROOT, has_results_of};
 
-/// None if the folder's path is not UTF-8, which JSON cannot hold. This reads the disk.
+/// None if the folder's path is not UTF-8, which JSON cannot represent. This reads the disk.
 pub fn source_of(listing: &Listing, folder: &Path, excluded: &[PathBuf]) -> Option<WorkdirSource> {
     let absolute = |path: &Path| {
         let path = path.canonicalize().or_else(|_| std::path::absolute(path)).ok()?;
@@ -27,7 +27,7 @@ pub fn source_of(listing: &Listing, folder: &Path, excluded: &[PathBuf]) -> Opti
 pub fn source_without_results(batch: &BatchStatus) -> Option<WorkdirSource> {
     let mut source = batch.source.clone()?;
     let children = source.path.read_dir().into_iter().flatten().flatten().map(|it| it.path());
-    source.excluded.extend(children.filter(|child| holds_results_of(child, batch.lineage)));
+    source.excluded.extend(children.filter(|child| has_results_of(child, batch.lineage)));
     Some(source)
 }
 

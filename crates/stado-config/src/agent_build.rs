@@ -2,11 +2,13 @@
 
 use std::ffi::CStr;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use stado_core::Arch;
+
+use crate::Cause;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct AgentBuild {
@@ -20,13 +22,11 @@ pub struct AgentBuild {
 
 #[derive(Debug, Clone, thiserror::Error)]
 #[error(
-    "{} cannot be the agent of a rented machine: {}; set agent.binary to a Linux build of stado",
-    path.display(),
-    read_error.as_deref().unwrap_or("it is not built for 64-bit Linux on x86 or Arm")
+    "{path} cannot be the agent of a rented machine: {cause}; set agent.binary to a Linux build of stado"
 )]
 pub struct UnusableBuild {
     path: PathBuf,
-    read_error: Option<String>,
+    cause: Cause,
 }
 
 impl AgentBuild {
@@ -34,10 +34,10 @@ impl AgentBuild {
     pub fn inspect(chosen: Option<&Path>) -> Result<Self, UnusableBuild> {
         let path = chosen.map_or_else(default_path, Path::to_owned);
         let mut head = Vec::new();
-        match File::open(&path).and_then(|file| file.take(4096).read_to_end(&mut head)) {
-            Ok(_) => Self::from_elf(&path, &head).ok_or(UnusableBuild { path, read_error: None }),
-            Err(error) => Err(UnusableBuild { path, read_error: Some(error.to_string()) }),
-        }
+        let read = File::open(&path).and_then(|file| file.take(4096).read_to_end(&mut head));
+        let wrong_format = || io::Error::other("it is not built for 64-bit Linux on x86 or Arm");
+        let build = read.and_then(|_| Self::from_elf(&path, &head).ok_or_else(wrong_format));
+        build.map_err(|error| UnusableBuild { path, cause: Cause::new(error) })
     }
 
     /// `head` is the start of a little-endian 64-bit ELF file.
@@ -80,7 +80,7 @@ fn default_path() -> PathBuf {
     if cfg!(target_os = "linux") { this_program() } else { linux_build_beside(&this_program()) }
 }
 
-/// Releases for other systems ship the Linux build next to the program, which may be a link.
+/// Releases for other systems ship the Linux build next to the program, which may be a symlink.
 fn linux_build_beside(program: &Path) -> PathBuf {
     program.canonicalize().unwrap_or_else(|_| program.to_owned()).with_file_name("stado-linux")
 }

@@ -19,7 +19,7 @@ pub struct Setting {
     /// The environment variables that override it.
     pub variables: Vec<String>,
     pub(crate) declared: Declaration,
-    /// The id of the vendor whose section holds it.
+    /// The id of the vendor whose section contains it.
     pub(crate) vendor: Option<&'static str>,
     pub(crate) required: bool,
     folded_path: String,

@@ -17,7 +17,7 @@ use crate::text::scalar;
 use crate::value_type::ValueType;
 use crate::{CredentialStore, SecretUrl, offers};
 
-/// What a field's doc comment and attributes say.
+/// A setting, as a field's doc comment and attributes declare it.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Declaration {
     pub key: &'static str,

@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-/// An exclusive lock for replacing a file, held until dropped. Readers need no lock.
+/// An exclusive lock for replacing a file, released when dropped. Readers need no lock.
 pub struct Lock {
-    /// The lock is on the folder: one on the file would stay with the copy that gets replaced.
+    /// The lock is on the folder: a lock on the file would stay with the copy that gets replaced.
     folder: File,
     path: PathBuf,
 }
 
 impl Lock {
-    /// Waits for other writers. `path` need not exist, but its folder must. A symbolic link is
-    /// followed, so that it stays a link.
+    /// Waits for other writers. `path` need not exist, but its folder must. A symlink is
+    /// followed, so that it stays a symlink.
     pub fn acquire(path: &Path) -> io::Result<Self> {
         let path = if path.is_symlink() { fs::canonicalize(path)? } else { path.to_owned() };
         let folder = File::open(folder_of(&path))?;

@@ -4,19 +4,17 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
-use stado_core::registry::Registry;
 use stado_core::text;
 
-use crate::backup::Backup;
 use crate::durable::{self, Lock};
 use crate::file::{Object, ProfileFile};
+use crate::load::Backup;
 use crate::text::is_blank;
 use crate::value_type::{ValueParser, ValueType};
-use crate::{Catalog, ConfigError, Entry, Environment, Home, Problem, Source};
+use crate::{Catalog, Cause, ConfigError, Entry, Problem, ProfileSource, Source};
 
 pub struct Editor<'a> {
-    home: &'a Home,
-    environment: &'a Environment,
+    source: ProfileSource<'a>,
     catalog: Catalog<'a>,
     file: ProfileFile,
 }
@@ -24,14 +22,10 @@ pub struct Editor<'a> {
 impl<'a> Editor<'a> {
     /// Refuses a file that cannot be edited: a name that this build does not know may be right in
     /// a later format.
-    pub fn new(
-        home: &'a Home,
-        environment: &'a Environment,
-        registry: &'a Registry,
-    ) -> Result<Self, ConfigError> {
-        let file = ProfileFile::locate(home, environment)?;
+    pub fn new(source: ProfileSource<'a>) -> Result<Self, ConfigError> {
+        let file = ProfileFile::locate(source)?;
         file.read_unless_empty().map_err(|problem| problem.in_file(&file.path))?;
-        Ok(Self { home, environment, catalog: Catalog::new(registry), file })
+        Ok(Self { source, catalog: Catalog::new(source.registry), file })
     }
 
     pub fn path(&self) -> &Path {
@@ -57,27 +51,27 @@ impl<'a> Editor<'a> {
             Ok(Value::Number(_)) | Err(_) => value.into(),
             Ok(json) => json,
         };
-        let entry = self.read(name, &value)?;
+        let entry = self.validate(name, &value)?;
         self.save(std::slice::from_ref(&entry))?;
-        Backup::forget(self.home, |path| path == entry.path)?;
+        Backup::forget(self.source.home, |path| path == entry.path)?;
         Ok(entry)
     }
 
     /// Validates `value` for the setting `name`, without saving it.
-    pub fn read(&self, name: &str, value: &Value) -> Result<Entry, ConfigError> {
+    pub fn validate(&self, name: &str, value: &Value) -> Result<Entry, ConfigError> {
         let setting = self.catalog.find(name)?;
         let path = &setting.path;
         let value_type = setting.declared.value_type;
         if is_blank(value) && value_type != ValueType::Providers {
             return Err(Problem::Blank(path.clone()).into());
         }
-        let registry = self.catalog.registry;
-        let parser = ValueParser { registry, environment: self.environment, base: Path::new("") };
+        let ProfileSource { registry, environment, .. } = self.source;
+        let parser = ValueParser { registry, environment, base: Path::new("") };
         let value = parser.parse(value_type, value).map_err(|problem| problem.within(path))?;
         Ok(Entry { path: path.clone(), value, source: Source::File })
     }
 
-    /// Saves [validated](Self::read) entries in one write. A null value removes its setting.
+    /// Saves [validated](Self::validate) entries in one write. A null value removes its setting.
     pub fn save(&self, entries: &[Entry]) -> Result<(), ConfigError> {
         let change = |root: &mut Object| {
             entries.iter().try_for_each(|Entry { path, value, .. }| {
@@ -99,7 +93,7 @@ impl<'a> Editor<'a> {
             }
             Ok(())
         })?;
-        Backup::forget(self.home, |path| self.is_within(path, &target))?;
+        Backup::forget(self.source.home, |path| self.is_within(path, &target))?;
         Ok(removed)
     }
 
@@ -124,12 +118,11 @@ impl<'a> Editor<'a> {
         if changed()?.is_none() {
             return Ok(false);
         }
-        let unwritable =
-            |e: std::io::Error| Problem::Unwritable(e.to_string()).in_file(self.path());
+        let unwritable = |e| Problem::Unwritable(Cause::new(e)).in_file(self.path());
         if self.file.is_explicit {
             std::fs::create_dir_all(durable::folder_of(self.path())).map_err(unwritable)?;
         } else {
-            self.home.create()?;
+            self.source.home.create()?;
         }
         let lock = Lock::acquire(self.path()).map_err(unwritable)?;
         let Some(root) = changed()? else { return Ok(false) };

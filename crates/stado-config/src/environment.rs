@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::{ConfigError, Problem};
+use crate::{Cause, ConfigError, Problem};
 
 /// Environment variables. A blank one counts as unset, since that is what a template or a CI
 /// system leaves in place of a value that it lacks.
@@ -13,7 +13,7 @@ use crate::{ConfigError, Problem};
 pub struct Environment(BTreeMap<OsString, OsString>);
 
 impl Environment {
-    pub fn of_process() -> Self {
+    pub fn from_process() -> Self {
         std::env::vars_os().collect()
     }
 
@@ -45,10 +45,9 @@ impl Environment {
             }
             Err(_) => base.join(text),
         };
-        let path = std::path::absolute(path).map_err(|error| Problem::RelativePath {
-            path: text.into(),
-            cause: error.to_string(),
-        })?;
+        let unlocated =
+            |error| Problem::RelativePath { path: text.into(), cause: Cause::new(error) };
+        let path = std::path::absolute(path).map_err(unlocated)?;
         Ok(path.components().collect())
     }
 }

@@ -1,6 +1,8 @@
 //! Why the profile cannot be read or changed. Each message names the setting and the fix.
 
+use std::error::Error;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use stado_core::Invalid;
 use stado_core::registry::Refusal;
@@ -9,8 +11,25 @@ use stado_model::Service;
 const OFFERS_EXAMPLE: &str =
     r#"[{"instance_type": "gpu_1x_b200", "accelerator": "nvidia-b200-180gb", "vram": "180GB"}]"#;
 
+/// Another library's error. It can be cloned and compared, as the profile that contains it is.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error(transparent)]
+pub struct Cause(Arc<dyn Error + Send + Sync>);
+
+impl Cause {
+    pub fn new(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self(error.into().into())
+    }
+}
+
+impl PartialEq for Cause {
+    fn eq(&self, other: &Self) -> bool {
+        self.to_string() == other.to_string()
+    }
+}
+
 /// A [`Problem`] and where it was found.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum ConfigError {
     #[error("{}: {problem}", path.display())]
     File { path: PathBuf, problem: Problem },
@@ -21,17 +40,17 @@ pub enum ConfigError {
     Setting(#[from] Problem),
 }
 
-/// No variant quotes a URL, since a URL can hold a password.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+/// No variant quotes a URL, since a URL can contain a password.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Problem {
     #[error("{name}: {problem}")]
     In { name: String, problem: Box<Problem> },
 
     // Files and variables.
     #[error("cannot read it: {0}")]
-    Unreadable(String),
+    Unreadable(Cause),
     #[error("cannot write it: {0}")]
-    Unwritable(String),
+    Unwritable(Cause),
     #[error("it is not {0} text; save it as UTF-8")]
     Encoding(&'static str),
     #[error("it is empty; restore it, or start again with `stado config init`")]
@@ -59,9 +78,9 @@ pub enum Problem {
     #[error("neither it nor HOME is set; set it to a folder")]
     NoHome,
     #[error("cannot make it an owner-only folder: {0}; set STADO_HOME to a folder of your own")]
-    HomeNotPrivate(String),
+    HomeNotPrivate(Cause),
     #[error("cannot listen on {}: {cause}; set STADO_HOME to a short path on a local disk", path.display())]
-    Socket { path: PathBuf, cause: String },
+    Socket { path: PathBuf, cause: Cause },
 
     // Names of settings.
     #[error("`{name}` is not a setting ({hint})")]
@@ -105,7 +124,7 @@ pub enum Problem {
     #[error("`~` needs HOME to be set; write the whole path")]
     TildeWithoutHome,
     #[error("cannot locate `{path}`: {cause}; write the whole path")]
-    RelativePath { path: String, cause: String },
+    RelativePath { path: String, cause: Cause },
     #[error("the path is not UTF-8 text; choose another")]
     PathEncoding,
     #[error("this URL is not supported; write a path on this host")]
@@ -117,9 +136,8 @@ pub enum Problem {
          credentials item put`"
     )]
     CredentialInUrl,
-    /// A saved value that does not deserialise, in serde's words.
-    #[error("{0}")]
-    Deserialize(String),
+    #[error(transparent)]
+    Deserialize(Cause),
 
     // Offers.
     #[error("{0}; write it as {OFFERS_EXAMPLE}")]
@@ -175,9 +193,11 @@ pub enum Problem {
         file.display()
     )]
     Retained { provider: String, file: PathBuf },
-    /// A vendor's settings are incomplete or inconsistent, in its descriptor's words.
-    #[error("{0}")]
-    Vendor(String),
+    #[error("{provider} provider needs {provider}.{key} (environment override {variable})")]
+    MissingSetting { provider: &'static str, key: &'static str, variable: String },
+    /// The vendor's adapter finds its settings inconsistent.
+    #[error(transparent)]
+    Vendor(Cause),
 }
 
 impl Problem {

@@ -9,7 +9,7 @@ use stado_core::text::parse_json;
 use crate::catalog::VERSION_KEY;
 use crate::text::{decode, fold, is_blank, parse_count, scalar};
 use crate::value_type::ValueParser;
-use crate::{Catalog, ConfigError, Environment, Home, Problem, durable};
+use crate::{Catalog, Cause, ConfigError, Problem, ProfileSource, durable};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -24,15 +24,15 @@ pub(crate) struct ProfileFile {
 }
 
 impl ProfileFile {
-    pub fn locate(home: &Home, environment: &Environment) -> Result<Self, ConfigError> {
-        let path = environment.path("STADO_CONFIG")?;
+    pub fn locate(source: ProfileSource) -> Result<Self, ConfigError> {
+        let path = source.environment.path("STADO_CONFIG")?;
         let is_explicit = path.is_some();
-        Ok(Self { path: path.unwrap_or_else(|| home.root().join("config.json")), is_explicit })
+        Ok(Self { path: path.unwrap_or(source.home.root().join("config.json")), is_explicit })
     }
 
     /// The file's JSON, unvalidated and without its version, or none if there is no file.
     pub fn read(&self) -> Result<Option<Object>, Problem> {
-        let bytes = durable::read(&self.path).map_err(|e| Problem::Unreadable(e.to_string()))?;
+        let bytes = durable::read(&self.path).map_err(|e| Problem::Unreadable(Cause::new(e)))?;
         let Some(bytes) = bytes else { return Ok(None) };
         if self.path == Path::new("/dev/null") {
             return Ok(Some(Object::new()));
@@ -69,18 +69,15 @@ impl ProfileFile {
     }
 
     /// Validates and returns the settings that the file sets.
-    pub fn values(
-        &self,
-        catalog: &Catalog,
-        environment: &Environment,
-    ) -> Result<Layer, ConfigError> {
-        let base = durable::folder_of(&self.path);
-        let parser = ValueParser { registry: catalog.registry, environment, base };
-        let values = self.read().and_then(|root| match root {
-            None if self.is_explicit => Err(Problem::MissingFile),
+    pub fn values(source: ProfileSource, catalog: &Catalog) -> Result<Layer, ConfigError> {
+        let file = Self::locate(source)?;
+        let ProfileSource { registry, environment, .. } = source;
+        let parser = ValueParser { registry, environment, base: durable::folder_of(&file.path) };
+        let values = file.read().and_then(|root| match root {
+            None if file.is_explicit => Err(Problem::MissingFile),
             root => parse(&root.unwrap_or_default(), catalog, &parser),
         });
-        values.map_err(|problem| problem.in_file(&self.path))
+        values.map_err(|problem| problem.in_file(&file.path))
     }
 }
 

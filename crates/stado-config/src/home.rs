@@ -1,16 +1,17 @@
 //! `STADO_HOME` and the files in it.
 
+use std::error::Error;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use crate::{ConfigError, Environment, Problem};
+use crate::{Cause, ConfigError, Environment, Problem};
 
 const VARIABLE: &str = "STADO_HOME";
 
-/// `STADO_HOME`: the owner-only folder that holds everything for one profile.
+/// `STADO_HOME`: the owner-only folder that contains everything for one profile.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Home(PathBuf);
 
@@ -43,7 +44,7 @@ impl Home {
                 _ => fs::set_permissions(&self.0, Permissions::from_mode(OWNER_ONLY)),
             }
         };
-        create().map_err(|error| Problem::HomeNotPrivate(error.to_string()).in_file(&self.0))
+        create().map_err(|error| Problem::HomeNotPrivate(Cause::new(error)).in_file(&self.0))
     }
 
     /// Like [`create`](Self::create), but refuses a home in which no coordinator could listen.
@@ -53,8 +54,8 @@ impl Home {
         self.create()
     }
 
-    pub fn socket_error(&self, cause: impl ToString) -> ConfigError {
-        Problem::Socket { path: self.socket(), cause: cause.to_string() }.into()
+    pub fn socket_error(&self, cause: impl Into<Box<dyn Error + Send + Sync>>) -> ConfigError {
+        Problem::Socket { path: self.socket(), cause: Cause::new(cause) }.into()
     }
 
     /// Opens the log of the background processes, and rotates it first if it is large.

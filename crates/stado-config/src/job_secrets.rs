@@ -4,7 +4,7 @@ use stado_core::registry::Registry;
 use stado_model::{SecretField, Service};
 
 use crate::sections::JobSecretLists;
-use crate::{ConfigError, CredentialStore, Environment, Problem, Settings, Source};
+use crate::{ConfigError, CredentialStore, Problem, ProfileSource, Settings, Source};
 
 const ROLES: &str = "agent.skarbiec.roles";
 const FIELDS: &str = "agent.skarbiec.secret_fields";
@@ -28,9 +28,9 @@ pub fn is_reserved_role(name: &str, registry: &Registry) -> bool {
 pub(crate) fn allowed(
     settings: &Settings,
     store: CredentialStore,
-    environment: &Environment,
-    registry: &Registry,
+    source: ProfileSource,
 ) -> Result<Vec<SecretField>, ConfigError> {
+    let ProfileSource { environment, registry, .. } = source;
     // The environment adds to these lists, so an entry can have come from either place.
     let refuse = |path: &str, entry: &str, problem: Problem| {
         let problem = problem.within(format!("`{entry}`")).within(path);
@@ -42,7 +42,7 @@ pub(crate) fn allowed(
             {
                 problem.in_variable(variable)
             }
-            _ => problem.in_file(settings.path()),
+            _ => problem.in_file(&settings.path),
         })
     };
     let lists: JobSecretLists = settings.extract()?;

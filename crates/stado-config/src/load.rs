@@ -8,12 +8,16 @@
 use std::collections::BTreeSet;
 use std::io;
 
+use serde::{Deserialize, Serialize};
 use stado_core::registry::Registry;
 
-use crate::backup::{Backup, PROVIDERS};
-use crate::durable::Lock;
+use crate::durable::{self, Lock};
 use crate::file::{Layer, ProfileFile};
-use crate::{Catalog, ConfigError, Entry, Environment, Home, Profile, Settings, Source};
+use crate::{
+    Catalog, Cause, ConfigError, Entry, Environment, Home, Problem, Profile, Settings, Source,
+};
+
+const PROVIDERS: &str = "providers";
 
 type Result<T> = std::result::Result<T, ConfigError>;
 
@@ -35,10 +39,19 @@ impl Profile {
 }
 
 impl ProfileSource<'_> {
-    /// Loads the profile for a coordinator that has machines at the providers `held`, and updates
-    /// the backup. The second result is that of writing the backup.
-    pub fn load_and_back_up(self, held: &BTreeSet<String>) -> (Result<Profile>, io::Result<()>) {
-        let (profile, new_backup) = self.load_for_coordinator(held);
+    /// Each setting's value, without the backup and without checking them against each other.
+    pub fn settings(self) -> Result<Settings> {
+        let catalog = Catalog::new(self.registry);
+        Settings::layer(self, &catalog, &ProfileFile::values(self, &catalog)?)
+    }
+
+    /// Loads the profile for a coordinator that has machines at the providers `rented_at`, and
+    /// updates the backup. The second result is that of writing the backup.
+    pub fn load_and_back_up(
+        self,
+        rented_at: &BTreeSet<String>,
+    ) -> (Result<Profile>, io::Result<()>) {
+        let (profile, new_backup) = self.load_for_coordinator(rented_at);
         if new_backup.is_none() {
             return (profile, Ok(()));
         }
@@ -47,16 +60,16 @@ impl ProfileSource<'_> {
             Err(error) => return (profile, Err(error)),
         };
         // Read again under the lock, so as not to restore what `stado config` has just removed.
-        let (profile, new_backup) = self.load_for_coordinator(held);
+        let (profile, new_backup) = self.load_for_coordinator(rented_at);
         (profile, new_backup.map_or(Ok(()), |backup| backup.write(&lock)))
     }
 
     /// Loads the profile for a coordinator that is starting. Machines must be reaped even if the
     /// file is broken, so the backup then replaces it.
     pub fn load_or_restore(self) -> Result<Profile> {
-        let Backup { held, active, mut settings } = Backup::read(self.home);
-        let (loaded, _) = self.load_for_coordinator(&held);
-        if loaded.is_ok() || !active.iter().any(|id| held.contains(id)) {
+        let Backup { rented_at, active, mut settings } = Backup::read(self.home);
+        let (loaded, _) = self.load_for_coordinator(&rented_at);
+        if loaded.is_ok() || !active.iter().any(|id| rented_at.contains(id)) {
             return loaded;
         }
         settings.insert(PROVIDERS.to_owned(), active.into());
@@ -65,16 +78,19 @@ impl ProfileSource<'_> {
     }
 
     /// Returns the profile, and the new backup if it differs from the stored one.
-    fn load_for_coordinator(self, held: &BTreeSet<String>) -> (Result<Profile>, Option<Backup>) {
+    fn load_for_coordinator(
+        self,
+        rented_at: &BTreeSet<String>,
+    ) -> (Result<Profile>, Option<Backup>) {
         let stored = Backup::read(self.home);
-        let mut backup = Backup { held: held.clone(), ..stored.clone() };
+        let mut backup = Backup { rented_at: rented_at.clone(), ..stored.clone() };
         let profile = self.load(&backup, false).map(|(profile, settings)| {
             backup.active.clear();
             backup.settings.clear();
             // Without a vendor there is nothing to protect, and no file is created.
             if !profile.vendors.is_empty() {
                 backup.active.extend(profile.selection.active().map(str::to_owned));
-                let entries = settings.entries().filter(|entry| is_backed_up(entry));
+                let entries = settings.entries.iter().filter(|entry| is_backed_up(entry));
                 backup.settings.extend(entries.map(|e| (e.path.clone(), e.value.clone())));
             }
             profile
@@ -86,12 +102,11 @@ impl ProfileSource<'_> {
     /// providers in its environment retains none, since it must call no other.
     fn load(self, backup: &Backup, is_command: bool) -> Result<(Profile, Settings)> {
         let catalog = Catalog::new(self.registry);
-        let file = ProfileFile::locate(self.home, self.environment)?;
-        let saved = file.values(&catalog, self.environment)?;
+        let saved = ProfileFile::values(self, &catalog)?;
         let (profile, settings) = self.build(&catalog, &saved, Vec::new())?;
         let selection = &profile.selection;
         let retained: Vec<_> = (backup.active.iter())
-            .filter(|id| backup.held.contains(*id))
+            .filter(|id| backup.rented_at.contains(*id))
             .filter_map(|id| self.registry.canonical(id).ok())
             .filter(|id| !selection.enabled.contains(id) && !selection.disabled.contains(id))
             .collect();
@@ -107,8 +122,8 @@ impl ProfileSource<'_> {
         saved: &Layer,
         retained: Vec<&'static str>,
     ) -> Result<(Profile, Settings)> {
-        let settings = Settings::layer(self.home, self.environment, catalog, saved)?;
-        Ok((Profile::new(&settings, self.environment, self.registry, retained)?, settings))
+        let settings = Settings::layer(self, catalog, saved)?;
+        Ok((Profile::new(&settings, self, retained)?, settings))
     }
 }
 
@@ -119,5 +134,46 @@ fn is_backed_up(entry: &Entry) -> bool {
         Source::File => true,
         // A secret that was given in the environment must not be written to disk.
         Source::Environment { .. } => !entry.is_secret(),
+    }
+}
+
+/// The file in the home that keeps the settings that the coordinator last ran with.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Backup {
+    /// The providers at which machines are rented.
+    #[serde(rename = "held")]
+    rented_at: BTreeSet<String>,
+    /// The providers that were enabled and not fenced.
+    active: Vec<String>,
+    /// Every setting that was set, except the lists of providers.
+    settings: Layer,
+}
+
+impl Backup {
+    /// An unreadable backup counts as empty, so that it cannot block a valid profile.
+    fn read(home: &Home) -> Self {
+        let bytes = durable::read(&home.settings_backup()).ok().flatten().unwrap_or_default();
+        serde_json::from_slice(&bytes).unwrap_or_default()
+    }
+
+    fn write(&self, lock: &Lock) -> io::Result<()> {
+        lock.replace(&serde_json::to_vec_pretty(self)?)
+    }
+
+    /// Removes the settings that the user has changed, so that their old values cannot return.
+    pub fn forget(home: &Home, is_changed: impl Fn(&str) -> bool) -> Result<()> {
+        let path = home.settings_backup();
+        if !path.exists() {
+            return Ok(());
+        }
+        let written = Lock::acquire(&path).and_then(|lock| {
+            let mut backup = Self::read(home);
+            backup.settings.retain(|setting, _| !is_changed(setting));
+            if is_changed(PROVIDERS) {
+                backup.active.clear();
+            }
+            backup.write(&lock)
+        });
+        written.map_err(|error| Problem::Unwritable(Cause::new(error)).in_file(&path))
     }
 }

@@ -14,7 +14,7 @@ const KEYS: [&str; 7] = ["instance_type", "accelerator", "vram", "gpus", "cpus",
 
 type Fields = BTreeMap<&'static str, String>;
 
-/// Reads a JSON list of offers, or a string that holds one.
+/// Reads a JSON list of offers, or a string that contains one.
 pub(crate) fn parse(value: &Value) -> Result<Vec<Offer>, Problem> {
     let list = match value {
         Value::String(json) => &parse_json(json.as_bytes()).map_err(Problem::OffersNotJson)?,

@@ -1,20 +1,20 @@
 //! The typed settings that programs use, checked against each other.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use stado_core::Size;
 use stado_core::names::{Mark, Prefix};
-use stado_core::registry::{LOCAL, Registry, Selection};
+use stado_core::registry::{LOCAL, Selection};
 use stado_core::settings::ProviderSettings;
-use stado_model::{Budgets, Placement, SecretField, Storage};
+use stado_model::{Bucket, Budgets, Placement, SecretField, Service, Storage};
+use url::{Host, Url};
 
-use crate::sections::{BudgetSection, CoordinatorSection, General, StorageSection};
+use crate::sections::{BudgetSection, General, StorageSection};
 use crate::{
-    ConfigError, CredentialStore, Environment, MachineSettings, Problem, Retention, SecretUrl,
-    Settings, SkarbiecSettings, Source, job_secrets, public_address, storage,
+    ConfigError, CoordinatorSettings, CredentialStore, MachineSettings, Problem, ProfileSource,
+    Retention, SecretUrl, Settings, SkarbiecSettings, Source, job_secrets, public_address,
 };
 
 /// The effective settings. `sections.rs` describes each one.
@@ -24,7 +24,7 @@ pub struct Profile {
     pub path: PathBuf,
     pub selection: Selection,
     /// The providers that are enabled only because they dropped out of `providers` by accident
-    /// while they held machines.
+    /// while they had machines.
     pub retained: Vec<&'static str>,
     /// Each active vendor's settings, or why it cannot be used. One vendor that lacks a required
     /// setting, or is not in this build, does not stop the others.
@@ -54,30 +54,19 @@ pub struct Profile {
     pub overrides: BTreeMap<String, String>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct CoordinatorSettings {
-    pub listen: SocketAddr,
-    /// The host and port of `coordinator.public_url`.
-    pub public_address: Option<String>,
-    pub tick: Duration,
-    pub keep_awake: bool,
-    pub logs_json: bool,
-}
-
 impl Profile {
     pub(crate) fn new(
         settings: &Settings,
-        environment: &Environment,
-        registry: &Registry,
+        source: ProfileSource,
         retained: Vec<&'static str>,
     ) -> Result<Self, ConfigError> {
+        let registry = source.registry;
         let general: General = settings.extract()?;
         let storage: StorageSection = settings.extract()?;
         let BudgetSection { hourly, daily, monthly, wind_down } = settings.extract()?;
         let ids = |path, names: &[String]| {
-            let ids: Result<Vec<_>, _> =
-                names.iter().map(|name| registry.canonical(name)).collect();
-            ids.map_err(|refusal| settings.error(path, refusal.into()))
+            let ids = names.iter().map(|name| registry.canonical(name));
+            ids.collect::<Result<Vec<_>, _>>().map_err(|error| settings.error(path, error.into()))
         };
         let selection = Selection::new(
             [ids("providers", &general.providers)?, retained.clone()].concat(),
@@ -85,20 +74,20 @@ impl Profile {
         );
         let vendor = |id| settings.vendor_settings(registry.descriptor(id).map_err(Problem::from)?);
         let vendors = selection.active().filter(|id| *id != LOCAL);
-        let values = settings.entries().filter_map(|e| Some((e.path.clone(), e.text()?)));
-        let overrides = settings.entries().filter_map(|entry| match &entry.source {
+        let values = settings.entries.iter().filter_map(|e| Some((e.path.clone(), e.text()?)));
+        let overrides = settings.entries.iter().filter_map(|entry| match &entry.source {
             Source::Environment { variable } => Some((entry.path.clone(), variable.clone())),
             Source::File | Source::Default => None,
         });
         let credential_store = general.credential_store;
         Ok(Self {
-            path: settings.path().to_owned(),
+            path: settings.path.clone(),
             vendors: vendors.map(|id| (id, vendor(id))).collect(),
             selection,
             retained,
             this_host: general.this_host,
             database: general.database,
-            storage: storage::locate(&storage, settings)?,
+            storage: locate_storage(&storage, settings)?,
             max_log: storage.max_log,
             max_outputs: storage.max_outputs,
             retention: settings.extract()?,
@@ -106,7 +95,7 @@ impl Profile {
             stuck_after: general.stuck_after,
             credential_store,
             skarbiec: skarbiec(settings)?,
-            job_secrets: job_secrets::allowed(settings, credential_store, environment, registry)?,
+            job_secrets: job_secrets::allowed(settings, credential_store, source)?,
             coordinator: coordinator(settings)?,
             machines: MachineSettings {
                 max_lifetime_is_set: settings.is_set("machines.max_lifetime"),
@@ -147,15 +136,13 @@ impl Profile {
 }
 
 fn coordinator(settings: &Settings) -> Result<CoordinatorSettings, ConfigError> {
-    let CoordinatorSection { listen, public_url, tick, keep_awake, log_format } =
-        settings.extract()?;
+    let section: CoordinatorSettings = settings.extract()?;
     let error = |problem| settings.error("coordinator.public_url", problem);
-    let public_address = public_url.as_deref().map(public_address).transpose().map_err(error)?;
-    if public_address.is_some() && listen.port() == 0 {
+    let address = section.public_url.as_deref().map(public_address).transpose().map_err(error)?;
+    if address.is_some() && section.listen.port() == 0 {
         return Err(error(Problem::NoFixedPort));
     }
-    let logs_json = log_format == "json";
-    Ok(CoordinatorSettings { listen, public_address, tick, keep_awake, logs_json })
+    Ok(CoordinatorSettings { public_address: address, ..section })
 }
 
 fn skarbiec(settings: &Settings) -> Result<SkarbiecSettings, ConfigError> {
@@ -166,4 +153,40 @@ fn skarbiec(settings: &Settings) -> Result<SkarbiecSettings, ConfigError> {
         return Err(settings.error("secrets.skarbiec.consumer", Problem::Expected(expected)));
     }
     Ok(skarbiec)
+}
+
+/// Combines `storage.backend` and `storage.url` into the location of the object store.
+fn locate_storage(section: &StorageSection, settings: &Settings) -> Result<Storage, ConfigError> {
+    const URL: &str = "storage.url";
+    let service = Service::ALL.into_iter().find(|service| service.as_str() == section.backend);
+    match (service, Url::parse(&section.url)) {
+        (None, Err(_)) => Ok(Storage::Folder(section.url.clone().into())),
+        (None, Ok(_)) => Err(settings.error(URL, Problem::BucketWithoutBackend)),
+        (Some(service), Ok(url)) => bucket(service, &url, section.region.clone())
+            .map(Storage::Bucket)
+            .map_err(|problem| settings.error(URL, problem)),
+        (Some(service), Err(_)) => {
+            let path = if settings.is_set(URL) { URL } else { "storage.backend" };
+            Err(settings.error(path, Problem::BackendWithoutBucket(service)))
+        }
+    }
+}
+
+fn bucket(service: Service, url: &Url, region: String) -> Result<Bucket, Problem> {
+    let mut path = url.path().split('/').filter(|part| !part.is_empty());
+    let (endpoint, name) = if url.scheme() == service.scheme() {
+        (None, url.host_str())
+    } else if url.origin().is_tuple() {
+        let mut endpoint = url.origin().ascii_serialization();
+        // An Azure URL without a domain name has the account in its path.
+        let has_domain = matches!(url.host(), Some(Host::Domain(name)) if name != "localhost");
+        if service == Service::Azure && !has_domain {
+            endpoint = format!("{endpoint}/{}", path.next().unwrap_or_default());
+        }
+        (Some(endpoint), path.next())
+    } else {
+        return Err(Problem::WrongScheme(service));
+    };
+    let name = name.ok_or(Problem::NoBucketName)?.to_owned();
+    Ok(Bucket { service, endpoint, name, prefix: Vec::from_iter(path).join("/"), region })
 }

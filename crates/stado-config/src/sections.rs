@@ -20,7 +20,7 @@ pub(crate) const STADO_SETTINGS: [&[Declaration]; 8] = [
     Retention::SETTINGS,
     SkarbiecSettings::SETTINGS,
     JobSecretLists::SETTINGS,
-    CoordinatorSection::SETTINGS,
+    CoordinatorSettings::SETTINGS,
     BudgetSection::SETTINGS,
     MachineSettings::SETTINGS,
 ];
@@ -112,7 +112,7 @@ settings! {
         #[setting("secrets.skarbiec.consumer", Text, default = "stado-control-plane")]
         #[also_env("WC_SKARBIEC_CONSUMER")]
         pub consumer: String,
-        /// The owner-only file that holds the grant's token. The default is inside `STADO_HOME`.
+        /// The owner-only file that contains the grant's token. The default is inside `STADO_HOME`.
         #[setting("secrets.skarbiec.token_file", FilePath, default = "control-plane-skarbiec-token")]
         #[also_env("WC_SKARBIEC_TOKEN_FILE")]
         pub token_file: PathBuf,
@@ -132,7 +132,8 @@ settings! {
         pub fields: Vec<String>,
     }
 
-    pub(crate) struct CoordinatorSection {
+    #[derive(Debug, Clone, PartialEq)]
+    pub struct CoordinatorSettings {
         /// Where the coordinator listens for machines and remote clients. With port 0, it does not
         /// listen.
         #[setting("coordinator.listen", Address, default = "127.0.0.1:0")]
@@ -150,6 +151,9 @@ settings! {
         /// The format of the coordinator's log. `json` writes one object on each line.
         #[setting("coordinator.log_format", Choice(&["text", "json"]), default = "text")]
         pub log_format: String,
+        #[serde(skip)]
+        /// The host and port of `public_url`.
+        pub public_address: Option<String>,
     }
 
     pub(crate) struct BudgetSection {

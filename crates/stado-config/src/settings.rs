@@ -9,19 +9,20 @@ use serde::de::DeserializeOwned;
 use serde::de::value::MapDeserializer;
 use serde_json::Value;
 use stado_core::Descriptor;
-use stado_core::registry::Registry;
 use stado_core::settings::ProviderSettings;
 
 use crate::file::{Layer, ProfileFile};
 use crate::sections::{VendorCommon, VendorIdentity};
 use crate::value_type::ValueParser;
-use crate::{Catalog, ConfigError, Environment, Home, Problem, SecretUrl, Setting};
+use crate::{Catalog, Cause, ConfigError, Problem, ProfileSource, SecretUrl, Setting};
 
 /// Every setting's value, each valid by itself. `Profile` checks them against each other.
 #[derive(Debug, Clone)]
 pub struct Settings {
-    path: PathBuf,
-    entries: Vec<Entry>,
+    /// The profile's file, which need not exist.
+    pub path: PathBuf,
+    /// Stado's own settings, then each vendor's.
+    pub entries: Vec<Entry>,
 }
 
 /// One setting's canonical value, and where it came from.
@@ -44,7 +45,7 @@ pub enum Source {
 }
 
 impl Entry {
-    /// A copy that is safe to print, without the secret that a URL holds.
+    /// A copy that is safe to print, without the secret in a URL.
     pub fn redacted(&self) -> Self {
         let text = self.value.as_str().filter(|_| self.is_secret());
         let url = text.and_then(|text| text.parse::<SecretUrl>().ok());
@@ -69,81 +70,58 @@ impl Entry {
 }
 
 impl Settings {
-    pub fn load(
-        home: &Home,
-        environment: &Environment,
-        registry: &Registry,
-    ) -> Result<Self, ConfigError> {
-        let catalog = Catalog::new(registry);
-        let saved = ProfileFile::locate(home, environment)?.values(&catalog, environment)?;
-        Self::layer(home, environment, &catalog, &saved)
-    }
-
     /// Puts `saved` over the defaults, and the environment over both.
     ///
     /// Each layer is validated before figment sees it. Its own providers would not do: they know
     /// one spelling of a key, guess a variable's type, and ignore a bad value that is overridden.
     pub(crate) fn layer(
-        home: &Home,
-        environment: &Environment,
+        from: ProfileSource,
         catalog: &Catalog,
         saved: &Layer,
     ) -> Result<Self, ConfigError> {
-        let path = ProfileFile::locate(home, environment)?.path;
-        let parser = |base| ValueParser { registry: catalog.registry, environment, base };
-        let mut defaults = Layer::new();
-        let mut overrides = Layer::new();
-        let mut additions = Layer::new();
+        let ProfileSource { home, environment, registry } = from;
+        let parser = |base| ValueParser { registry, environment, base };
+        let [mut defaults, mut overrides, mut additions] = <[Layer; 3]>::default();
         let mut entries = Vec::new();
-        for setting in &catalog.settings {
-            let key = &setting.path;
-            let mut source = if saved.contains_key(key) { Source::File } else { Source::Default };
+        for setting @ Setting { path, declared, .. } in &catalog.settings {
+            let mut source = if saved.contains_key(path) { Source::File } else { Source::Default };
             if let Some((variable, mut value)) = from_environment(setting, &parser(Path::new("")))?
             {
                 source = Source::Environment { variable: variable.to_owned() };
                 if setting.is_replaced_by_variable() {
-                    overrides.insert(key.clone(), value);
+                    overrides.insert(path.clone(), value);
                 } else if let Value::Array(words) = &mut value {
-                    let in_file = saved.get(key).and_then(Value::as_array);
+                    let in_file = saved.get(path).and_then(Value::as_array);
                     words.retain(|word| !in_file.is_some_and(|list| list.contains(word)));
-                    additions.insert(key.clone(), value);
+                    additions.insert(path.clone(), value);
                 }
-            } else if let (Source::Default, Some(default)) = (&source, setting.declared.default) {
-                let value = parser(home.root()).parse(setting.declared.value_type, &default.into());
-                defaults
-                    .insert(key.clone(), value.map_err(|e| e.within(key).in_file(home.root()))?);
+            } else if let (Source::Default, Some(default)) = (&source, declared.default) {
+                let value = parser(home.root()).parse(declared.value_type, &default.into());
+                let value = value.map_err(|error| error.within(path).in_file(home.root()))?;
+                defaults.insert(path.clone(), value);
             }
-            entries.push(Entry { path: key.clone(), value: Value::Null, source });
+            entries.push(Entry { path: path.clone(), value: Value::Null, source });
         }
+        let path = ProfileFile::locate(from)?.path;
         let mut values: Layer = Figment::from(Serialized::defaults(defaults))
             .merge(Serialized::defaults(saved))
             .merge(Serialized::defaults(overrides))
             .admerge(Serialized::defaults(additions))
             .extract()
-            .map_err(|error| Problem::Deserialize(error.to_string()).in_file(&path))?;
+            .map_err(|error| Problem::Deserialize(Cause::new(error)).in_file(&path))?;
         for entry in &mut entries {
             entry.value = values.remove(&entry.path).unwrap_or_default();
         }
         let mut settings = Self { path, entries };
-        for vendor in catalog.registry.descriptors() {
+        for vendor in registry.descriptors() {
             settings.clear_replaced_defaults(vendor);
         }
         Ok(settings)
     }
 
-    /// The profile's file, which need not exist.
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    /// Stado's own settings, then each vendor's.
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.iter()
-    }
-
     /// The entry with this canonical path.
     pub fn get(&self, path: &str) -> Option<&Entry> {
-        self.entries().find(|entry| entry.path == path)
+        self.entries.iter().find(|entry| entry.path == path)
     }
 
     /// Applies `entry` as if it had been saved. It may be one of `vendor`'s settings.
@@ -159,9 +137,11 @@ impl Settings {
         let section = self.partial_vendor_settings(vendor)?;
         let mut required = vendor.settings.iter().filter(|setting| setting.required);
         if let Some(missing) = required.find(|setting| !section.values.contains_key(setting.key)) {
-            return Err(Problem::Vendor(vendor.missing_setting(missing.key)).into());
+            let key = missing.key;
+            let variable = vendor.env_var(key);
+            return Err(Problem::MissingSetting { provider: vendor.id, key, variable }.into());
         }
-        section.offers(vendor).map_err(|error| Problem::Vendor(error.to_string()))?;
+        section.offers(vendor).map_err(|error| Problem::Vendor(Cause::new(error)))?;
         Ok(section)
     }
 
@@ -210,10 +190,11 @@ impl Settings {
     }
 
     fn extract_under<T: DeserializeOwned>(&self, prefix: &str) -> Result<T, ConfigError> {
-        let values = self.entries().filter_map(|e| Some((e.path.strip_prefix(prefix)?, &e.value)));
+        let values =
+            self.entries.iter().filter_map(|e| Some((e.path.strip_prefix(prefix)?, &e.value)));
         serde_path_to_error::deserialize(MapDeserializer::new(values)).map_err(|error| {
-            let problem = Problem::Deserialize(error.inner().to_string());
-            self.error(&format!("{prefix}{}", error.path()), problem)
+            let path = format!("{prefix}{}", error.path());
+            self.error(&path, Problem::Deserialize(Cause::new(error.into_inner())))
         })
     }
 

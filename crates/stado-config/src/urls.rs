@@ -9,7 +9,7 @@ use url::{Host, Url};
 
 use crate::Problem;
 
-/// A URL that holds a secret, and is displayed without it.
+/// A URL that contains a secret, and is displayed without it.
 #[derive(Clone, PartialEq, Eq)]
 pub struct SecretUrl(Url);
 

@@ -12,7 +12,7 @@ use std::net::TcpListener;
 use std::time::Duration;
 
 use serde::Serialize;
-use stado_client::{Client, ClientError};
+use stado_client::{Client, ClientError, routes};
 use stado_config::{Environment, Home, Profile};
 use stado_coordinator::{Coordinator, Lifetime};
 use stado_core::{Money, Need};
@@ -116,8 +116,8 @@ async fn run_sweep(
         secrets: Default::default(),
         profile: None,
     };
-    let preview = client.preview(&request).await.map_err(api_error)?;
-    let submitted = client.submit(&request).await.map_err(api_error)?;
+    let preview = client.call(&routes::PREVIEW, &request).await.map_err(api_error)?;
+    let submitted = client.call(&routes::SUBMIT, &request).await.map_err(api_error)?;
     let mut narrator = Narrator::new(print, vendors, &preview);
     narrator.introduce(&submitted, &need);
 
@@ -127,7 +127,7 @@ async fn run_sweep(
     let failing = &vendors[0];
     let mut has_lost_a_machine = false;
     let status = loop {
-        let status = client.progress(sweep, page).await.map_err(api_error)?;
+        let status = client.call(&routes::progress(sweep), &page).await.map_err(api_error)?;
         narrator.report_changes(&status);
         for vendor in vendors {
             hosts.follow(&vendor.sim).await.map_err(ApiError::broken)?;
@@ -144,7 +144,7 @@ async fn run_sweep(
     };
 
     let all_vendors = || vendors.iter().map(|vendor| &vendor.sim);
-    let ledger = client.cost(CostQuery::default()).await.map_err(api_error)?;
+    let ledger = client.call(&routes::COST, &CostQuery::default()).await.map_err(api_error)?;
     narrator.conclude(&status, &ledger);
     Ok(Summary {
         jobs_succeeded: status.counts.succeeded,

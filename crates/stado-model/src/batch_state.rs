@@ -61,7 +61,7 @@ pub enum Change<T> {
 }
 
 impl<T> Change<T> {
-    fn apply_to(self, limit: &mut Option<T>) {
+    pub fn apply_to(self, limit: &mut Option<T>) {
         match self {
             Self::Keep => {}
             Self::Lift => *limit = None,

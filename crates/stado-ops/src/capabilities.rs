@@ -54,78 +54,29 @@ pub struct ActiveSelections {
     pub credential_store: String,
 }
 
-struct Family {
-    id: &'static str,
-    summary: &'static str,
-    source: Source,
-}
-
-enum Source {
-    /// The support of `local`, and a function that gives a vendor's.
-    Providers((Support, &'static str), fn(&Descriptor) -> (Support, String)),
-    /// The choices of this setting.
-    Setting(&'static str),
-}
-
 const STORAGE: &str = "storage.backend";
 const CREDENTIALS: &str = "credentials.store";
-
-const FAMILIES: [Family; 9] = [
-    Family {
-        id: "compute",
-        summary: "Renting and releasing machines",
-        source: Source::Providers((External, "attaches hosts that you already have"), compute),
-    },
-    Family {
-        id: "workload-execution",
-        summary: "Running jobs",
-        source: Source::Providers((Implemented, "on this host and registered ones"), execution),
-    },
-    Family {
-        id: "object-storage",
-        summary: "Keeping working folders, logs, outputs and the quota overlay",
-        source: Source::Setting(STORAGE),
-    },
-    Family {
-        id: "quota-capacity",
-        summary: "Knowing how many machines may run",
-        source: Source::Providers((Implemented, "live CPU load, memory, disk and VRAM"), quota),
-    },
-    Family {
-        id: "billing",
-        summary: "Reading the vendor's own figures on money",
-        source: Source::Providers((Unsupported, "has no bill"), billing),
-    },
-    Family {
-        id: "inventory",
-        summary: "Listing what an account holds",
-        source: Source::Providers((Implemented, "the registered hosts"), inventory),
-    },
-    Family {
-        id: "observability",
-        summary: "Following jobs and machines",
-        source: Source::Providers((Implemented, "job logs and agents' capacity"), observability),
-    },
-    Family { id: "secrets", summary: "Keeping credentials", source: Source::Setting(CREDENTIALS) },
-    Family {
-        id: "marketplace",
-        summary: "Offering your own idle GPU for rent",
-        source: Source::Providers((Unsupported, "is no marketplace"), marketplace),
-    },
-];
 
 impl Operator {
     /// One family, or all. This reads no store and calls no vendor.
     pub fn capabilities(&self, only: Option<&str>) -> Result<Capabilities> {
-        let only = only.map(find_family).transpose()?;
-        let families = FAMILIES.iter().filter(|family| only.is_none_or(|id| id == family.id));
-        let capabilities = families.map(|Family { id, summary, source }| {
-            let providers = match *source {
-                Source::Providers(local, support_of) => self.provider_support(local, support_of),
-                Source::Setting(path) => self.choice_support(path),
-            };
-            Capability { id, summary, providers }
-        });
+        let family = |id, summary, providers| Capability { id, summary, providers };
+        let storage = "Keeping working folders, logs, outputs and the quota overlay";
+        let mut capabilities = vec![
+            family("compute", "Renting and releasing machines", self.support(compute)),
+            family("workload-execution", "Running jobs", self.support(execution)),
+            family("object-storage", storage, self.choice_support(STORAGE)),
+            family("quota-capacity", "Knowing how many machines may run", self.support(quota)),
+            family("billing", "Reading the vendor's own figures on money", self.support(billing)),
+            family("inventory", "Listing what an account holds", self.support(inventory)),
+            family("observability", "Following jobs and machines", self.support(observability)),
+            family("secrets", "Keeping credentials", self.choice_support(CREDENTIALS)),
+            family("marketplace", "Offering your own idle GPU for rent", self.support(marketplace)),
+        ];
+        if let Some(typed) = only {
+            let id = find_family(typed, &Vec::from_iter(capabilities.iter().map(|it| it.id)))?;
+            capabilities.retain(|family| family.id == id);
+        }
         let selection = &self.profile.selection;
         let value = |path| self.profile.values.get(path).cloned().unwrap_or_default();
         let active = ActiveSelections {
@@ -134,18 +85,15 @@ impl Operator {
             storage_backend: value(STORAGE),
             credential_store: value(CREDENTIALS),
         };
-        Ok(Capabilities { capabilities: capabilities.collect(), active })
+        Ok(Capabilities { capabilities, active })
     }
 
-    fn provider_support(
-        &self,
-        (support, note): (Support, &str),
-        support_of: fn(&Descriptor) -> (Support, String),
-    ) -> Vec<ProviderSupport> {
-        let vendors = self.registry.descriptors().map(|vendor| (vendor.id, support_of(vendor)));
+    /// `support_of` is given None for `local`.
+    fn support(&self, support_of: fn(Option<&Descriptor>) -> Verdict) -> Vec<ProviderSupport> {
+        let vendors = self.registry.descriptors().map(|it| (it.id, support_of(Some(it))));
         let left_out = (self.registry.left_out())
             .map(|id| (id, (Unsupported, Refusal::LeftOut(id.to_owned()).to_string())));
-        let all = [(LOCAL, (support, note.to_owned()))].into_iter().chain(vendors).chain(left_out);
+        let all = [(LOCAL, support_of(None))].into_iter().chain(vendors).chain(left_out);
         let row = |(provider, (support, note))| {
             let active = self.profile.selection.check(provider).is_ok();
             ProviderSupport { provider, support, note, active }
@@ -172,89 +120,101 @@ impl Operator {
 }
 
 /// Finds a family by its id, or by words of its id, such as `storage` or `quota and capacity`.
-fn find_family(typed: &str) -> Result<&'static str> {
+fn find_family(typed: &str, ids: &[&'static str]) -> Result<&'static str> {
     let lower = typed.to_lowercase();
     let words = lower.split(['-', '_', ' ']).filter(|word| !["", "and"].contains(word));
-    let ids = || FAMILIES.iter().map(|family| family.id);
     let is_meant = |id: &&str| words.clone().all(|word| id.split('-').any(|part| part == word));
-    ids().find(is_meant).filter(|_| words.clone().next().is_some()).ok_or_else(|| {
+    ids.iter().copied().find(is_meant).filter(|_| words.clone().next().is_some()).ok_or_else(|| {
         ApiError::refused(format!(
             "`{typed}` is not a family of capabilities{}; the families are {}",
-            text::suggestion(typed, ids()),
-            Vec::from_iter(ids()).join(", ")
+            text::suggestion(typed, ids.iter().copied()),
+            ids.join(", ")
         ))
     })
 }
 
-fn checked(support: Support, what: &str, vendor: &Descriptor) -> (Support, String) {
+/// A level of support, and a note on it.
+type Verdict = (Support, String);
+
+fn checked(support: Support, what: &str, vendor: &Descriptor) -> Verdict {
     (support, format!("{what}; checked against {}", vendor.checked_against))
 }
 
-fn rents_nothing() -> (Support, String) {
-    (Unsupported, "rents no machines".to_owned())
-}
+const RENTS_NOTHING: &str = "rents no machines";
 
-fn compute(vendor: &Descriptor) -> (Support, String) {
-    match vendor.boots {
-        _ if vendor.sells => rents_nothing(),
-        Boots::Never => checked(Partial, "lists, reads and releases, but never rents", vendor),
-        _ if vendor.spot => checked(Implemented, "on demand and Spot", vendor),
-        _ => checked(Implemented, "on demand", vendor),
-    }
-}
-
-fn execution(vendor: &Descriptor) -> (Support, String) {
-    match vendor.boots {
-        _ if vendor.sells => rents_nothing(),
-        Boots::Never => (Unsupported, "its API takes no startup script".to_owned()),
-        Boots::Container => {
-            (Implemented, "in a container, of the job's image if it names one".into())
+fn compute(vendor: Option<&Descriptor>) -> Verdict {
+    match vendor {
+        None => (External, "attaches hosts that you already have".into()),
+        Some(it) if it.sells => (Unsupported, RENTS_NOTHING.into()),
+        Some(it) if it.boots == Boots::Never => {
+            checked(Partial, "lists, reads and releases, but never rents", it)
         }
-        _ => (Implemented, "on the machine".to_owned()),
+        Some(it) if it.spot => checked(Implemented, "on demand and Spot", it),
+        Some(it) => checked(Implemented, "on demand", it),
     }
 }
 
-fn quota(vendor: &Descriptor) -> (Support, String) {
-    let (support, note) = match vendor.ceiling {
-        _ if vendor.boots == Boots::Never => return rents_nothing(),
-        Ceiling::Limits => (Implemented, "the vendor's live limit, which you may lower"),
-        Ceiling::OverlayBesideLimits => (Implemented, "declared, beside the vendor's live limit"),
-        _ => (Partial, "declared; no limit is read from the vendor"),
+fn execution(vendor: Option<&Descriptor>) -> Verdict {
+    let Some(vendor) = vendor else {
+        return (Implemented, "on this host and registered ones".into());
     };
-    let requests = if vendor.quota_requests { "; takes requests for more" } else { "" };
+    let (support, note) = match vendor.boots {
+        _ if vendor.sells => (Unsupported, RENTS_NOTHING),
+        Boots::Never => (Unsupported, "its API takes no startup script"),
+        Boots::Container => (Implemented, "in a container, of the job's image if it names one"),
+        _ => (Implemented, "on the machine"),
+    };
+    (support, note.into())
+}
+
+fn quota(vendor: Option<&Descriptor>) -> Verdict {
+    let (support, note) = match vendor.map(|vendor| (vendor.boots, vendor.ceiling)) {
+        None => (Implemented, "live CPU load, memory, disk and VRAM"),
+        Some((Boots::Never, _)) => return (Unsupported, RENTS_NOTHING.into()),
+        Some((_, Ceiling::Limits)) => (Implemented, "the vendor's live limit, which you may lower"),
+        Some((_, Ceiling::OverlayBesideLimits)) => {
+            (Implemented, "declared, beside the vendor's live limit")
+        }
+        Some(_) => (Partial, "declared; no limit is read from the vendor"),
+    };
+    let requests =
+        vendor.filter(|it| it.quota_requests).map_or("", |_| "; takes requests for more");
     (support, format!("{note}{requests}"))
 }
 
-fn billing(vendor: &Descriptor) -> (Support, String) {
-    match vendor.billing {
-        Some(figures) => (Implemented, figures.to_owned()),
-        None if vendor.sells => (Partial, "earnings, in `stado market`".to_owned()),
-        None => (External, "in the vendor's console".to_owned()),
+fn billing(vendor: Option<&Descriptor>) -> Verdict {
+    match vendor {
+        None => (Unsupported, "has no bill".into()),
+        Some(&Descriptor { billing: Some(figures), .. }) => (Implemented, figures.into()),
+        Some(it) if it.sells => (Partial, "earnings, in `stado market`".into()),
+        Some(_) => (External, "in the vendor's console".into()),
     }
 }
 
-fn inventory(vendor: &Descriptor) -> (Support, String) {
+fn inventory(vendor: Option<&Descriptor>) -> Verdict {
+    let Some(vendor) = vendor else { return (Implemented, "the registered hosts".into()) };
     match vendor.assets {
-        _ if vendor.sells => rents_nothing(),
+        _ if vendor.sells => (Unsupported, RENTS_NOTHING.into()),
         Some(assets) => (Implemented, format!("agent machines, and {assets}")),
-        None if vendor.boots == Boots::Never => (Implemented, "every machine".to_owned()),
-        None => (Implemented, "agent machines".to_owned()),
+        None if vendor.boots == Boots::Never => (Implemented, "every machine".into()),
+        None => (Implemented, "agent machines".into()),
     }
 }
 
-fn observability(vendor: &Descriptor) -> (Support, String) {
-    match vendor.boots {
-        _ if vendor.sells => (Partial, "the listing and its rentals".to_owned()),
-        Boots::Never => (Partial, "machines' states".to_owned()),
-        _ => (Implemented, "job logs, agents' capacity and machines' states".to_owned()),
+fn observability(vendor: Option<&Descriptor>) -> Verdict {
+    match vendor {
+        None => (Implemented, "job logs and agents' capacity".into()),
+        Some(it) if it.sells => (Partial, "the listing and its rentals".into()),
+        Some(it) if it.boots == Boots::Never => (Partial, "machines' states".into()),
+        Some(_) => (Implemented, "job logs, agents' capacity and machines' states".into()),
     }
 }
 
-fn marketplace(vendor: &Descriptor) -> (Support, String) {
-    if vendor.sells {
-        checked(Implemented, "lists, unlists and reads earnings", vendor)
-    } else {
-        (Unsupported, "is no marketplace for your machines".to_owned())
+fn marketplace(vendor: Option<&Descriptor>) -> Verdict {
+    match vendor {
+        None => (Unsupported, "is no marketplace".into()),
+        Some(it) if it.sells => checked(Implemented, "lists, unlists and reads earnings", it),
+        Some(_) => (Unsupported, "is no marketplace for your machines".into()),
     }
 }
 

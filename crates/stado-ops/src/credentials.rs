@@ -1,12 +1,14 @@
 //! Stores, lists and removes credentials in the selected store.
 
+use std::fmt::Display;
+use std::io;
 use std::process::Stdio;
 
 use serde::Serialize;
 use stado_core::Descriptor;
 use stado_protocol::{ApiError, ErrorCode};
 use stado_tunnel::Connection;
-use stado_vault::{CommandOutput, Item, Role, Store, Summary, VaultError};
+use stado_vault::{CommandOutput, Item, Role, Store, Summary};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
@@ -38,29 +40,35 @@ impl Operator {
         host: Option<&str>,
     ) -> Result<StoredCredential> {
         self.can_store_credential(role, host)?;
-        let role = Role::parse(role, &self.registry).map_err(vault_error)?;
-        let item = Item::parse(&role, kind, json).map_err(vault_error)?;
-        let asked = item.summary();
+        let role = Role::parse(role, &self.registry)?;
+        let item = Item::parse(&role, kind, json)?;
+        let requested = item.summary();
         let (server, host) = match (self.credential_store(), host) {
             (Store::Skarbiec(server), Some(host)) => (server, host.trim().to_lowercase()),
             _ => {
-                let replaced = stado_vault::Vault::new(&self.home).put(item);
-                let replaced = replaced.map_err(vault_error)?;
-                return Ok(StoredCredential { item: asked, replaced, id: None, notes: Vec::new() });
+                let replaced = stado_vault::Vault::new(&self.home).put(item)?;
+                return Ok(StoredCredential {
+                    item: requested,
+                    replaced,
+                    id: None,
+                    notes: Vec::new(),
+                });
             }
         };
         let connection = self.vault_host(&host).await?;
-        let run = async |line: &str, input: &[u8]| match &connection {
-            Some(connection) => run_over_ssh(connection, line, input).await,
-            None => run_locally(line, input)
-                .await
-                .map_err(|error| std::io::Error::other(format!("cannot run sh: {error}"))),
+        let run = async |line: &str, input: &[u8]| {
+            let (succeeded, [stdout, stderr]) = match &connection {
+                Some(ssh) => ssh.run_line(line, input).await.map_err(failed("the vault host"))?,
+                None => run_locally(line, input).await.map_err(failed("cannot run sh"))?,
+            };
+            Ok(CommandOutput { succeeded, stdout, stderr })
         };
-        let written = server.put(&role, &item, run).await.map_err(vault_error)?;
+        let written = server.put(&role, &item, run).await?;
         let (item, mut notes) = (written.summary, Vec::new());
-        if item.kind != asked.kind {
-            let (stored, asked) = (&item.kind, &asked.kind);
-            notes.push(format!("Its type is {stored}, since {asked} cannot hold these fields."));
+        if item.kind != requested.kind {
+            let (stored, requested) = (&item.kind, &requested.kind);
+            notes
+                .push(format!("Its type is {stored}, since {requested} cannot hold these fields."));
         }
         if !written.replaced {
             notes.push(format!(
@@ -77,11 +85,11 @@ impl Operator {
     /// Makes the checks of [`store_credential`](Self::store_credential) that need no credential, so
     /// that they come before the user is asked for one.
     pub fn can_store_credential(&self, role: &str, host: Option<&str>) -> Result<()> {
-        let role = Role::parse(role, &self.registry).map_err(vault_error)?;
+        let role = Role::parse(role, &self.registry)?;
         match (self.credential_store(), host) {
             (Store::Skarbiec(_), Some(_)) => Ok(()),
             // A vault that cannot be read, such as one of a later format, is never written.
-            (Store::Builtin(vault), None) => vault.list().map(|_| ()).map_err(vault_error),
+            (Store::Builtin(vault), None) => vault.list().map(|_| ()).map_err(ApiError::from),
             (Store::Skarbiec(_), None) => Err(ApiError::refused(format!(
                 "Skarbiec takes an item only on its own host; run `stado credentials item put \
                  --host <vault host> --role {} --type api-key`, naming a host of `stado fleet ls` \
@@ -100,7 +108,7 @@ impl Operator {
     pub async fn remove_credential(&self, role: &str) -> Result<Role> {
         let role = Role::stored(role, &self.registry);
         match self.credential_store() {
-            Store::Builtin(vault) => vault.remove(&role).map_err(vault_error)?,
+            Store::Builtin(vault) => vault.remove(&role)?,
             Store::Env => return Err(read_only_error(&role, "unset")),
             Store::Skarbiec(_) => {
                 return Err(ApiError::refused(format!(
@@ -113,7 +121,7 @@ impl Operator {
         Ok(role)
     }
 
-    /// What the store holds, as far as it can be seen without reading a value.
+    /// What the store contains, as far as it can be seen without reading a value.
     pub async fn list_credentials(&self) -> Result<Vec<Summary>> {
         let is_set = |name: String| std::env::var(name).is_ok_and(|it| !it.trim().is_empty());
         let in_environment = |vendor: &'static Descriptor| {
@@ -124,8 +132,8 @@ impl Operator {
             })
         };
         match self.credential_store() {
-            Store::Builtin(vault) => vault.list().map_err(vault_error),
-            Store::Skarbiec(server) => server.list().await.map_err(vault_error),
+            Store::Builtin(vault) => vault.list().map_err(ApiError::from),
+            Store::Skarbiec(server) => server.list().await.map_err(ApiError::from),
             Store::Env => Ok(self.registry.descriptors().filter_map(in_environment).collect()),
         }
     }
@@ -160,18 +168,6 @@ impl Operator {
     }
 }
 
-/// Converts a credential store's error to the API's.
-pub fn vault_error(error: VaultError) -> ApiError {
-    let code = match error {
-        VaultError::Refused(_) => ErrorCode::Refused,
-        VaultError::NotFound { .. } => ErrorCode::NotFound,
-        VaultError::File { .. } | VaultError::Unusable(_) => ErrorCode::Auth,
-        VaultError::Unavailable(_) => ErrorCode::InfraDown,
-        VaultError::Home(_) => ErrorCode::Config,
-    };
-    ApiError::new(code, error)
-}
-
 fn read_only_error(role: &Role, verb: &str) -> ApiError {
     let manual_step =
         role.vendor().filter(|vendor| vendor.platform_identity.is_none()).map(|vendor| {
@@ -188,32 +184,22 @@ fn variables(vendor: &Descriptor) -> impl Iterator<Item = String> {
     vendor.credential_fields.iter().map(|field| vendor.env_var(field))
 }
 
-async fn run_over_ssh(
-    connection: &Connection,
-    line: &str,
-    input: &[u8],
-) -> std::io::Result<CommandOutput> {
-    let ran = connection.run_line(line, input).await;
-    let (succeeded, [stdout, stderr]) =
-        ran.map_err(|error| std::io::Error::other(format!("the vault host: {error}")))?;
-    Ok(CommandOutput { succeeded, stdout, stderr })
+fn failed<E: Display>(context: &str) -> impl Fn(E) -> io::Error {
+    move |error| io::Error::other(format!("{context}: {error}"))
 }
 
-async fn run_locally(line: &str, input: &[u8]) -> std::io::Result<CommandOutput> {
+/// Returns whether the line succeeded, and its standard output and error.
+async fn run_locally(line: &str, input: &[u8]) -> io::Result<(bool, [Vec<u8>; 2])> {
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", line]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = shell.kill_on_drop(true).spawn()?;
     let stdin = child.stdin.take();
     let feed = async {
-        // If the program exits without reading, its own output says why.
+        // If the program exits without reading, its own output explains why.
         if let Some(mut stdin) = stdin {
             let _ = stdin.write_all(input).await;
         }
     };
     let output = tokio::join!(feed, child.wait_with_output()).1?;
-    Ok(CommandOutput {
-        succeeded: output.status.success(),
-        stdout: output.stdout,
-        stderr: output.stderr,
-    })
+    Ok((output.status.success(), [output.stdout, output.stderr]))
 }

@@ -13,7 +13,7 @@ use stado_store::Store;
 use stado_tunnel::{Connection, Key, Login, Trust};
 
 use crate::fleet::login::ssh_error;
-use crate::{Operator, Result};
+use crate::{Operator, Result, shell_quote};
 
 /// Where a shell runs.
 pub struct ExecTarget {
@@ -99,7 +99,7 @@ impl Operator {
             || ApiError::refused(format!("the machine of {id} has been released or removed"));
         let (name, user, agent_folder, location) = match worker {
             WorkerId::ThisHost => {
-                let folder = quote(&self.home.agent().to_string_lossy())?;
+                let folder = shell_quote(&self.home.agent().to_string_lossy());
                 ("this host".to_owned(), None, folder, Location::ThisHost)
             }
             WorkerId::Host(id) => {
@@ -165,7 +165,10 @@ impl ExecTarget {
     pub fn shell_line(&self, command: Option<&str>) -> Result<Option<String>> {
         let Some(attempt) = &self.attempt else { return Ok(command.map(str::to_owned)) };
         let (id, job, agent_folder) = (attempt.id, attempt.id.job, &self.agent_folder);
-        let command = command.map(quote).transpose()?.map(|line| format!("/bin/sh -c {line}"));
+        if command.is_some_and(|line| line.contains('\0')) {
+            return Err(ApiError::refused("the command holds a NUL character"));
+        }
+        let command = command.map(|line| format!("/bin/sh -c {}", shell_quote(line)));
         // The agent writes the script a moment after the job starts.
         let (tries, problem) = match attempt.ended_at {
             None => (25, "has no folder yet: its files may still be on their way"),
@@ -196,13 +199,8 @@ impl ExecTarget {
                {fallback}"#,
             command.as_deref().unwrap_or_default()
         );
-        Ok(Some(format!("exec /bin/sh -c {}", quote(&script)?)))
+        Ok(Some(format!("exec /bin/sh -c {}", shell_quote(&script))))
     }
-}
-
-fn quote(text: &str) -> Result<String> {
-    let quoted = shlex::try_quote(text);
-    Ok(quoted.map_err(|_| ApiError::refused("the command holds a NUL character"))?.into_owned())
 }
 
 async fn latest_attempt(store: &Store, id: &str) -> Result<(Attempt, Batch)> {
@@ -212,15 +210,14 @@ async fn latest_attempt(store: &Store, id: &str) -> Result<(Attempt, Batch)> {
     };
     let target: Target = id.parse().map_err(|_| unknown())?;
     let batch = store.batch(target.batch()).await.map_err(ApiError::broken)?.ok_or_else(unknown)?;
+    let first = batch.range.first();
     let index = match target {
         Target::Job(job) if batch.range.indexes().contains(&job.index) => job.index,
         Target::Job(_) => return Err(unknown()),
-        Target::Batch(_) if batch.range.count() == 1 => batch.range.first(),
+        Target::Batch(_) if batch.range.count() == 1 => first,
         Target::Batch(id) => {
-            return Err(ApiError::refused(format!(
-                "{id} has several jobs; name one, such as {id}.{}",
-                batch.range.first()
-            )));
+            let problem = format!("{id} has several jobs; name one, such as {id}.{first}");
+            return Err(ApiError::refused(problem));
         }
     };
     let mut jobs = store.jobs(&batch, index..=index).await.map_err(ApiError::broken)?;

@@ -16,7 +16,7 @@ use stado_store::{Key, Store};
 
 use crate::{Operator, Result};
 
-/// An [`Inventory`] with what a release needs besides.
+/// An [`Inventory`] with the extra data that a release needs.
 #[derive(Default)]
 pub(crate) struct Listing {
     pub machines: Vec<ListedMachine>,
@@ -50,12 +50,11 @@ impl Operator {
         let warning = published
             .err()
             .map(|error| format!("the expired capacity records could not be published: {error}"));
-        let errors = listing.errors.into_iter();
+        let status =
+            |(provider, error): (_, ApiError)| ProviderStatus { provider, error: error.message };
         let report = Inventory {
             instances: listing.machines.into_iter().map(|machine| machine.instance).collect(),
-            errors: Vec::from_iter(
-                errors.map(|(provider, error)| ProviderStatus { provider, error: error.message }),
-            ),
+            errors: listing.errors.into_iter().map(status).collect(),
             expired_capacity: listing.expired_capacity,
         };
         Ok(Partial { report, error, warnings: Vec::from_iter(warning) })
@@ -80,7 +79,7 @@ impl Operator {
         let store = self.store_for(access).await?;
         let mark = self.mark(&store).await.map_err(ApiError::broken)?;
 
-        // A fenced provider that holds machines is included, and gets the fence's refusal.
+        // A fenced provider that has machines is included, and gets the fence's refusal.
         let records = store.open_machines().await.map_err(ApiError::broken)?;
         let in_use = records.iter().filter(|record| record.is_held()).map(|it| &*it.provider);
         let mut providers = BTreeSet::from_iter(vendors.into_iter().chain(in_use));
@@ -216,7 +215,7 @@ fn expired_capacity(machine: &MachineRecord) -> Option<ExpiredCapacity> {
 }
 
 fn from_record(record: &MachineRecord, state: &str, attempts: &[Attempt]) -> Instance {
-    let offer = record.rental.as_ref().map(|rental| &rental.offer);
+    let offer = record.rental.as_ref().map(|it| &it.offer).filter(|it| it.price == record.price);
     let running = attempts.iter().filter(|attempt| attempt.worker == WorkerId::Machine(record.id));
     Instance {
         provider: record.provider.clone(),
@@ -225,9 +224,7 @@ fn from_record(record: &MachineRecord, state: &str, attempts: &[Attempt]) -> Ins
         state: state.to_owned(),
         accel: record.quota_key.clone(),
         usd_per_hour: record.hourly_price().map(Money::as_dollars),
-        price_note: offer
-            .filter(|it| it.price == record.price)
-            .and_then(|it| it.price_date.clone()),
+        price_note: offer.and_then(|offer| offer.price_date.clone()),
         age_seconds: record.is_held().then(|| age_seconds(record.intended_at)),
         held_by: running.map(|attempt| attempt.id.job).collect(),
         record: Some(record.clone().into()),

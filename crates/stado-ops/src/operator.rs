@@ -64,7 +64,7 @@ impl Operator {
         open_objects(&self.home, &self.profile)
     }
 
-    /// The selected credential store. Nothing is read until a credential is asked for.
+    /// The selected credential store. Nothing is read until a credential is needed.
     pub fn credential_store(&self) -> stado_vault::Store {
         stado_vault::Store::selected(&self.profile, &self.home)
     }
@@ -79,7 +79,7 @@ impl Operator {
         Ok(admitted.build(&self.settings(provider)?, self.credentials())?)
     }
 
-    pub(crate) fn settings(&self, provider: &str) -> Result<ProviderSettings> {
+    pub fn settings(&self, provider: &str) -> Result<ProviderSettings> {
         let settings = self.profile.vendors.get(provider).cloned();
         settings.unwrap_or(Ok(Default::default())).map_err(ApiError::misconfigured)
     }

@@ -1,4 +1,4 @@
-//! Selects the machines that `instances release` is for, and finds those that the fence holds back.
+//! Selects the machines that `instances release` is for, and finds those that the fence blocks.
 
 use stado_core::Offer;
 use stado_core::names::{Mark, Naming, Prefix, launched_at};
@@ -12,8 +12,8 @@ use crate::inventory::{Access, ListedMachine, Listing};
 use crate::{Operator, Result};
 
 impl Operator {
-    /// Unless the machines are named, an unreadable provider does not keep the others' from being
-    /// selected.
+    /// Unless the machines are named, an unreadable provider does not keep other providers'
+    /// machines from being selected.
     pub async fn select_instances(
         &self,
         filter: &InstanceFilter,

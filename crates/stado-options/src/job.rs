@@ -4,10 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use stado_core::{Size, parse_duration};
+use stado_core::{CudaVersion, GpuName, Money, Size, parse_duration};
+use stado_spec::{Axis, BatchLimits, IndexRange, Placement};
 
-use crate::resources::ResourceOptions;
-use crate::sweep::SweepOptions;
 use crate::values::{self, Input};
 
 // The options that only `run` takes. A doc comment here would replace the command's help.
@@ -16,7 +15,7 @@ pub struct RunOptions {
     /// Where the results go, in place of stado-results/<batch>; not sent with the working folder
     #[arg(long, short, value_name = "DIR")]
     pub output: Option<PathBuf>,
-    /// Release the machines at once, and return when that is confirmed
+    /// Release the machines immediately, and return when that is confirmed
     #[arg(long)]
     pub rm: bool,
 }
@@ -34,7 +33,7 @@ pub struct JobOptions {
     /// Run in an empty folder
     #[arg(long, conflicts_with = "workdir")]
     pub no_workdir: bool,
-    /// The most that the working folder may hold, in place of 1 GB
+    /// The maximum size of the working folder, in place of 1 GB
     #[arg(long, value_name = "SIZE", value_parser = values::workdir_limit)]
     pub max_workdir: Option<Size>,
     /// A file or folder of any size, which the job reads as $STADO_INPUT_DIR/NAME; repeat for more
@@ -61,6 +60,20 @@ pub struct JobOptions {
     /// Set a variable to a secret that is masked in the log: this shell's NAME, or a stored field
     #[arg(long, value_name = "NAME[=ROLE#FIELD]")]
     pub secret: Vec<String>,
+    #[command(flatten)]
+    pub timeouts: TimeoutOptions,
+    #[command(flatten)]
+    pub sweep: SweepOptions,
+    /// Show what would be rented, at what price and why; nothing is sent, queued or rented
+    #[arg(long)]
+    pub dry_run: bool,
+    /// One argument is a shell line; several are a program and its arguments
+    #[arg(last = true, required_unless_present_any = ["file", "batch"], value_name = "COMMAND")]
+    pub command: Vec<String>,
+}
+
+#[derive(Args, Default)]
+pub struct TimeoutOptions {
     /// Cancel the queued jobs once none has been running for this long; `run` and `wait` then exit 69
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub queue_timeout: Option<Duration>,
@@ -70,12 +83,82 @@ pub struct JobOptions {
     /// Keep a failed job's folders and machine for `stado ssh` this long, up to 24h; it is billed
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub keep_on_failure: Option<Duration>,
-    #[command(flatten)]
-    pub sweep: SweepOptions,
-    /// Show what would be rented, at what price and why; nothing is sent, queued or rented
+}
+
+#[derive(Args, Default)]
+pub struct ResourceOptions {
+    /// The GPU model, and how many on one machine, such as a10, h100-sxm:8, or a10,a100 for
+    /// either
+    #[arg(long, value_name = "NAME[:COUNT]", value_parser = values::gpu)]
+    pub gpu: Option<(GpuName, u32)>,
+    /// The memory of each GPU, such as 24 or 24GB
+    #[arg(long, value_name = "SIZE")]
+    pub vram: Option<Size>,
+    /// The CUDA version that the GPU's driver must support, such as 12.4
+    #[arg(long, value_name = "VERSION")]
+    pub min_cuda: Option<CudaVersion>,
+    /// Processor cores; 1 unless given
+    #[arg(long, value_name = "N", value_parser = values::cpus)]
+    pub cpus: Option<u32>,
+    /// Main memory
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<Size>,
+    /// Free disk
+    #[arg(long, value_name = "SIZE")]
+    pub disk: Option<Size>,
+    /// Use this provider and no other
     #[arg(long)]
-    pub dry_run: bool,
-    /// One argument is a shell line; several are a program and its arguments
-    #[arg(last = true, required_unless_present_any = ["file", "batch"], value_name = "COMMAND")]
-    pub command: Vec<String>,
+    pub provider: Option<String>,
+    /// The container image, in place of the vendor's; this limits the job to container vendors
+    #[arg(long)]
+    pub image: Option<String>,
+    /// Rent only preemptible machines
+    #[arg(long)]
+    pub spot: bool,
+    /// The most that a whole machine may cost an hour, in dollars
+    #[arg(long, value_name = "DOLLARS")]
+    pub max_price: Option<Money>,
+    /// How the machine is chosen, in place of scheduler.placement
+    #[arg(long, value_name = "ladder|cheapest")]
+    pub placement: Option<Placement>,
+    /// Stop a job after this long, such as 90s or 2h
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Args, Default)]
+pub struct SweepOptions {
+    /// One job for each index, which it reads from $STADO_INDEX
+    #[arg(long, value_name = "FIRST-LAST")]
+    pub array: Option<IndexRange>,
+    /// One job for each value, which it reads from $NAME; repeat for every combination. Write \,
+    /// for a comma in a value
+    #[arg(long, value_name = "NAME=A,B")]
+    pub grid: Vec<Axis>,
+    /// One job for each line of this file, or of standard input for -
+    #[arg(long, value_name = "FILE", conflicts_with = "command")]
+    pub batch: Option<PathBuf>,
+    /// The most that all of these jobs may cost together, in dollars
+    #[arg(long, value_name = "DOLLARS", value_parser = values::budget)]
+    pub budget: Option<Money>,
+    /// A batch with a higher one is served first; 0 unless given
+    #[arg(long, value_name = "N", value_parser = values::priority)]
+    #[arg(allow_negative_numbers = true)]
+    pub priority: Option<i32>,
+    /// Run at most this many jobs concurrently
+    #[arg(long, value_name = "N", value_parser = values::job_count)]
+    pub parallel: Option<u32>,
+    /// Cancel the queued jobs once this many have failed
+    #[arg(long, value_name = "N", value_parser = values::job_count)]
+    pub max_failures: Option<u32>,
+    /// Run a job that fails up to this many more times
+    #[arg(long, value_name = "N", value_parser = values::retries)]
+    pub retries: Option<u32>,
+}
+
+impl SweepOptions {
+    pub fn limits(&self) -> BatchLimits {
+        let Self { budget, priority, parallel, max_failures, .. } = *self;
+        BatchLimits { budget, priority: priority.unwrap_or(0), parallel, max_failures }
+    }
 }

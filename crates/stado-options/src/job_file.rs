@@ -1,7 +1,6 @@
 //! Reads `-f job.toml` into the options that the command line has left unset.
 
 use std::collections::BTreeSet;
-use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -12,13 +11,13 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::job::{JobOptions, RunOptions};
-use crate::text_file::{FileError, TextFile};
+use crate::text_file::{Cause, FileError, TextFile};
 use crate::values::{self, Input, expand_home};
 
 #[derive(Debug, thiserror::Error)]
 enum KeyError {
-    #[error("{0}; write TOML, as in gpu = \"a10\"")]
-    Syntax(String),
+    #[error("{}; write TOML, as in gpu = \"a10\"", .0.message())]
+    Syntax(Box<toml::de::Error>),
     #[error("`{0}` is given twice; keep one")]
     Duplicate(String),
     #[error("`{key}` is not an option{suggestion}; the keys are the flags of `stado run`")]
@@ -28,7 +27,7 @@ enum KeyError {
     #[error("one value is expected here, not a list or a table")]
     NotScalar,
     #[error("invalid value '{value}' for `{key}`: {cause}")]
-    Invalid { key: String, value: String, cause: Box<dyn Error + Send + Sync> },
+    Invalid { key: String, value: String, cause: Cause },
     #[error("`{0}` cannot be used with `{1}`; keep one")]
     Conflict(&'static str, &'static str),
 }
@@ -42,10 +41,8 @@ pub fn apply(
     let Some(path) = job.file.clone() else { return Ok(Vec::new()) };
     let file = TextFile::read(&path)?;
     let table = DeTable::parse(&file.text).map_err(|error| {
-        file.error_at(
-            error.span().unwrap_or_default().start,
-            KeyError::Syntax(error.message().to_owned()),
-        )
+        let offset = error.span().unwrap_or_default().start;
+        file.error_at(offset, KeyError::Syntax(error.into()))
     })?;
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     let flags_give_workdir = job.workdir.is_some() || job.no_workdir;
@@ -79,7 +76,7 @@ pub fn apply(
 }
 
 fn fill(job: &mut JobOptions, name: &str, entry: &Entry) -> Result<(), KeyError> {
-    let JobOptions { resources, sweep, .. } = job;
+    let JobOptions { resources, sweep, timeouts, .. } = job;
     match name {
         "gpu" if resources.gpu.is_some() => Ok(()),
         "gpu" => {
@@ -123,9 +120,9 @@ fn fill(job: &mut JobOptions, name: &str, entry: &Entry) -> Result<(), KeyError>
         "env" => entry.prepend(&mut job.env, String::from_str, |item| item.split('=').next()),
         "secret" => entry.prepend(&mut job.secret, String::from_str, |item| item.split('=').next()),
         "env-file" => entry.prepend(&mut job.env_file, |text| entry.path(text), |_| None),
-        "queue-timeout" => entry.fill(&mut job.queue_timeout, parse_duration),
-        "stall-timeout" => entry.fill(&mut job.stall_timeout, parse_duration),
-        "keep-on-failure" => entry.fill(&mut job.keep_on_failure, parse_duration),
+        "queue-timeout" => entry.fill(&mut timeouts.queue_timeout, parse_duration),
+        "stall-timeout" => entry.fill(&mut timeouts.stall_timeout, parse_duration),
+        "keep-on-failure" => entry.fill(&mut timeouts.keep_on_failure, parse_duration),
         "dry-run" => entry.fill_switch(&mut job.dry_run),
         "command" => {
             job.command = entry.command()?;
@@ -167,7 +164,7 @@ struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    fn fill<T, E: Error + Send + Sync + 'static>(
+    fn fill<T, E: Into<Cause>>(
         &self,
         option: &mut Option<T>,
         parse: impl Fn(&str) -> Result<T, E>,
@@ -190,9 +187,9 @@ impl Entry<'_> {
         Ok(())
     }
 
-    /// Puts the file's items before those of the command line, except an item whose name the
-    /// command line has too.
-    fn prepend<T, E: Error + Send + Sync + 'static>(
+    /// Puts the file's values before those of the command line, except those whose name the command
+    /// line also has.
+    fn prepend<T, E: Into<Cause>>(
         &self,
         given: &mut Vec<T>,
         parse: impl Fn(&str) -> Result<T, E>,
@@ -207,7 +204,7 @@ impl Entry<'_> {
         Ok(())
     }
 
-    fn parse<T, E: Error + Send + Sync + 'static>(
+    fn parse<T, E: Into<Cause>>(
         &self,
         text: &str,
         parse: impl Fn(&str) -> Result<T, E>,
@@ -233,7 +230,7 @@ impl Entry<'_> {
         Ok(words)
     }
 
-    /// A list holds the values of a repeated flag as they are typed. A table holds them by name.
+    /// A list has the values of a repeated flag as they are typed. A table has them by name.
     fn items(&self) -> Result<Vec<String>, KeyError> {
         let DeValue::Table(table) = self.value.get_ref() else { return self.scalars(self.value) };
         let item = |(name, value): (&str, &Value)| {

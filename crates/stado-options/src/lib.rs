@@ -9,11 +9,7 @@ pub mod job_file;
 pub mod values;
 
 mod job;
-mod resources;
-mod sweep;
 mod text_file;
 
-pub use job::{JobOptions, RunOptions};
-pub use resources::ResourceOptions;
-pub use sweep::SweepOptions;
+pub use job::{JobOptions, ResourceOptions, RunOptions, SweepOptions, TimeoutOptions};
 pub use text_file::{FileError, LineError, TextFile};

@@ -7,6 +7,8 @@ use std::path::Path;
 
 const MAX_BYTES: u64 = 256 << 20;
 
+pub(crate) type Cause = Box<dyn Error + Send + Sync>;
+
 pub struct TextFile {
     /// What to call the file in a message.
     pub name: String,
@@ -33,7 +35,7 @@ pub enum FileError {
 pub struct LineError {
     name: String,
     line: usize,
-    cause: Box<dyn Error + Send + Sync>,
+    cause: Cause,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -76,12 +78,8 @@ impl TextFile {
     }
 
     /// An error that names the file, and the line of the byte at `offset`.
-    pub(crate) fn error_at(
-        &self,
-        offset: usize,
-        cause: impl Error + Send + Sync + 'static,
-    ) -> LineError {
+    pub(crate) fn error_at(&self, offset: usize, cause: impl Into<Cause>) -> LineError {
         let line = 1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-        LineError { name: self.name.clone(), line, cause: Box::new(cause) }
+        LineError { name: self.name.clone(), line, cause: cause.into() }
     }
 }

@@ -11,7 +11,7 @@ use stado_model::{BatchId, MachineId, seconds};
 use crate::jobs::JobStatus;
 use crate::machines::MachineStatus;
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Diagnosis {
     /// The worst status of any check.
     pub status: Verdict,
@@ -31,17 +31,18 @@ pub struct Check {
 }
 
 #[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
+    #[default]
     Pass,
     Warn,
     Fail,
 }
 
 impl Diagnosis {
-    pub fn of(checks: Vec<Check>) -> Self {
+    pub fn new(checks: Vec<Check>) -> Self {
         let status = checks.iter().map(|check| check.status).max().unwrap_or(Verdict::Pass);
         Self { status, checks }
     }
@@ -54,14 +55,16 @@ impl Check {
     }
 
     pub fn warn(id: &str, detail: impl ToString, remedy: impl ToString) -> Self {
-        Self { status: Verdict::Warn, remedy: Some(remedy.to_string()), ..Self::pass(id, detail) }
+        // A line break in a path or a name must not start a second command.
+        let remedy = Some(remedy.to_string().replace(char::is_control, " "));
+        Self { status: Verdict::Warn, remedy, ..Self::pass(id, detail) }
     }
 
     pub fn fail(id: &str, detail: impl ToString, remedy: impl ToString) -> Self {
         Self { status: Verdict::Fail, ..Self::warn(id, detail, remedy) }
     }
 
-    pub fn timed(self, start: Timestamp, end: Timestamp) -> Self {
+    pub fn with_duration(self, start: Timestamp, end: Timestamp) -> Self {
         let millis = end.duration_since(start).as_millis().max(0);
         Self { seconds: Some(millis as f64 / 1000.0), ..self }
     }
@@ -130,7 +133,7 @@ pub struct LaunchRun {
     pub cost_usd: Option<f64>,
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct LaunchReport {
     /// One check for each stage that was reached.
     #[serde(flatten)]

@@ -11,7 +11,7 @@ use tokio_util::codec::{Decoder, Encoder, LengthDelimitedCodec};
 
 use crate::error::ApiError;
 
-/// The longest that the coordinator sends nothing.
+/// The maximum time between two frames from the coordinator.
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

@@ -12,7 +12,8 @@ use stado_model::{
     JobState, Lineage, QueueState, ResultSummary, SecretValues, Stage, WorkdirSource,
 };
 
-use crate::common::ProviderStatus;
+use crate::common::{ProviderStatus, random_key};
+use crate::error::ApiError;
 use crate::machines::MachineStatus;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -25,8 +26,7 @@ pub struct SubmitRequest {
     pub secrets: SecretValues,
     #[serde(rename = "indexes")]
     pub range: IndexRange,
-    #[serde(default)]
-    #[serde(rename = "steering")]
+    #[serde(default, rename = "steering")]
     pub limits: BatchLimits,
     /// Set if the client runs on the coordinator's host.
     pub profile: Option<ClientProfile>,
@@ -36,6 +36,12 @@ impl SubmitRequest {
     /// The largest request, in bytes of JSON. A job's command and environment must also fit in one
     /// message to its agent.
     pub const MAX_BYTES: usize = 1 << 20;
+
+    /// A request for one job, with no secrets and no limits.
+    pub fn new(spec: JobSpec, profile: Option<ClientProfile>) -> Result<Self, ApiError> {
+        let (secrets, range, limits) = Default::default();
+        Ok(Self { request_key: random_key()?, spec, secrets, range, limits, profile })
+    }
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
@@ -73,7 +79,7 @@ pub struct Submitted {
 pub struct Page {
     /// The lowest index.
     pub from: u32,
-    /// At most [`Page::MAX_JOBS`] are returned, whatever is asked.
+    /// At most [`Page::MAX_JOBS`] are returned, whatever is requested.
     pub limit: u32,
 }
 
@@ -84,15 +90,15 @@ impl Page {
 /// A job, a batch, or everything with its most recent jobs.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
-    /// The counts of all the jobs that were asked about, listed or not.
+    /// The counts of all the selected jobs, listed or not.
     pub counts: Counts,
     pub queue: QueueState,
     pub jobs: Vec<JobStatus>,
     pub batches: Vec<BatchStatus>,
     /// Every machine that may be billing.
     pub machines: Vec<MachineStatus>,
-    /// While the batch that was asked about has queued jobs, its latest machines that never became
-    /// ready, oldest first.
+    /// While the selected batch has queued jobs, its latest machines that never became ready,
+    /// oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed_machines: Vec<MachineStatus>,
     /// The providers that are failing.
@@ -108,7 +114,7 @@ pub struct JobStatus {
     pub batch: BatchId,
     /// Its `$STADO_INDEX`.
     pub index: u32,
-    /// Its number in the batch that first held it, which a rerun keeps.
+    /// Its number in its original batch, which a rerun keeps.
     pub origin: u32,
     /// Its values of the grid's variables.
     pub parameters: BTreeMap<String, String>,
@@ -120,7 +126,7 @@ pub struct JobStatus {
     /// The provider of its latest attempt.
     pub provider: Option<String>,
     pub machine: Option<String>,
-    /// Its share of its machines' bills. Null if a price is unknown, or costs were not asked for.
+    /// Its share of its machines' bills. Null if a price is unknown, or costs were not requested.
     pub cost_usd: Option<f64>,
     /// Why it waits, while it is queued.
     pub waiting: Option<String>,
@@ -130,7 +136,7 @@ pub struct JobStatus {
     pub stage: Option<Stage>,
     #[serde(default)]
     pub gpus: Vec<GpuUse>,
-    /// Its last checkpoint. Also null if costs were not asked for.
+    /// Its last checkpoint. Also null if costs were not requested.
     pub checkpoint: Option<CheckpointStatus>,
     /// Why it is not known whether it has a checkpoint.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -211,7 +217,7 @@ pub struct BatchStatus {
     pub keep_on_failure: Option<Duration>,
     /// Whether it starts no job, because its first ones all failed.
     pub paused: bool,
-    /// Whether `--queue-timeout` cancelled its queued jobs. `waiting` then says what they waited for.
+    /// Whether `--queue-timeout` cancelled its queued jobs. `waiting` then gives what they waited for.
     pub timed_out: bool,
     pub lineage: Lineage,
     /// Where its working folder was sent from.

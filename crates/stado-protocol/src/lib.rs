@@ -11,16 +11,14 @@ mod cost;
 mod doctor;
 mod error;
 mod hosts;
-mod instances;
 mod jobs;
 mod machines;
-#[cfg(test)]
-mod properties;
 mod quota;
 mod reports;
 mod rerun;
 mod result_notes;
-mod spend;
+#[cfg(test)]
+mod tests;
 mod users;
 
 pub use common::*;
@@ -28,13 +26,11 @@ pub use cost::*;
 pub use doctor::*;
 pub use error::*;
 pub use hosts::*;
-pub use instances::*;
 pub use jobs::*;
 pub use machines::*;
 pub use quota::*;
 pub use reports::*;
 pub use rerun::*;
 pub use result_notes::*;
-pub use spend::*;
 pub use stado_model::{FleetRequest, ReleaseRequest, StrayMachine};
 pub use users::*;

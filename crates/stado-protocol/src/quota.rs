@@ -1,4 +1,4 @@
-//! Quota: how many machines may run at once, and requests to vendors for more.
+//! Quota: how many machines may run concurrently, and requests to vendors for more.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -7,11 +7,11 @@ use stado_core::account::{Asset, Figure};
 use stado_core::marketplace::{Earnings, Standing};
 use stado_model::{AutoList, BatchId, Counts, QueueState};
 
+use crate::cost::Spend;
 use crate::error::ApiError;
 use crate::hosts::Host;
-use crate::instances::Instance;
+use crate::machines::Instance;
 use crate::quota::QuotaRow;
-use crate::spend::Spend;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Overview {
@@ -55,13 +55,13 @@ pub struct Statement {
     pub figures: Vec<Figure>,
 }
 
-/// What the vendors' accounts hold. A provider that could not be read is never shown as empty.
+/// What the vendors' accounts contain. A provider that could not be read is never shown as empty.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Resources {
     pub compute: Vec<ComputeRow>,
     /// One row for each provider that lists more than machines.
     pub assets: Vec<AssetRow>,
-    /// The fence's refusal, if one provider was asked for and it is fenced.
+    /// The fence's refusal, if one provider was requested and it is fenced.
     pub refusal: Option<ApiError>,
 }
 

@@ -76,11 +76,11 @@ pub struct Overrides {
 impl Overrides {
     pub fn apply_to_spec(&self, spec: &mut JobSpec) {
         let need = &mut spec.need;
-        let asks_for_gpu = self.gpu.is_some()
+        let needs_gpu = self.gpu.is_some()
             || self.gpu_count.is_some()
             || self.min_cuda.is_some()
             || self.vram.is_some_and(|vram| vram > Size::ZERO);
-        if asks_for_gpu && need.gpu.is_none() {
+        if needs_gpu && need.gpu.is_none() {
             need.gpu = Some(GpuNeed::new(None, Size::ZERO, 1));
         }
         if let Some(gpu) = &mut need.gpu {
@@ -109,22 +109,12 @@ impl Overrides {
 }
 
 impl RerunRequest {
-    /// The limits of the new batch, where the old one has `old`.
-    pub fn limits(&self, old: BatchLimits) -> BatchLimits {
-        BatchLimits {
-            budget: changed(old.budget, self.budget),
-            priority: self.overrides.priority.unwrap_or(old.priority),
-            parallel: changed(old.parallel, self.overrides.parallel),
-            max_failures: changed(old.max_failures, self.overrides.max_failures),
-        }
-    }
-}
-
-fn changed<T>(limit: Option<T>, change: Change<T>) -> Option<T> {
-    match change {
-        Change::Keep => limit,
-        Change::Lift => None,
-        Change::Set(value) => Some(value),
+    /// The limits of the new batch, given those of the old one.
+    pub fn limits(&self, mut limits: BatchLimits) -> BatchLimits {
+        self.budget.apply_to(&mut limits.budget);
+        self.overrides.parallel.apply_to(&mut limits.parallel);
+        self.overrides.max_failures.apply_to(&mut limits.max_failures);
+        BatchLimits { priority: self.overrides.priority.unwrap_or(limits.priority), ..limits }
     }
 }
 

@@ -16,7 +16,7 @@ pub struct ResultNotes {
     pub more_warnings: u64,
     /// The largest of the results that are large.
     pub largest: Option<LargeResults>,
-    /// How many started jobs lie past the limit that was asked for.
+    /// How many started jobs lie past the requested limit.
     pub unchecked_jobs: u32,
 }
 
@@ -71,7 +71,7 @@ impl ResultNotes {
                     path: left.path.clone(),
                     bytes: left.bytes,
                     reason: left.reason.clone(),
-                    group: JobGroup::of(job),
+                    group: JobGroup::new(job),
                 }),
             }
         }
@@ -86,7 +86,7 @@ impl ResultNotes {
             if let Some(note) = self.warnings.iter_mut().find(|note| note.message == *message) {
                 note.group.add(job);
             } else if self.warnings.len() < Self::MAX_LISTED {
-                let note = WarningNote { message: message.clone(), group: JobGroup::of(job) };
+                let note = WarningNote { message: message.clone(), group: JobGroup::new(job) };
                 self.warnings.push(note);
             } else {
                 self.more_warnings += 1;
@@ -102,7 +102,7 @@ impl ResultNotes {
 impl JobGroup {
     const MAX_LISTED: usize = 10;
 
-    fn of(job: JobId) -> Self {
+    fn new(job: JobId) -> Self {
         Self { jobs: vec![job], job_count: 1, last_added: Some(job) }
     }
 

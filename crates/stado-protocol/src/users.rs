@@ -1,4 +1,4 @@
-//! Tokens, and the users who hold them.
+//! Tokens, and their users.
 
 use std::fmt;
 use std::str::FromStr;

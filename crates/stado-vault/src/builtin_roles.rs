@@ -10,6 +10,20 @@ use crate::{Store, VaultError};
 pub const HOST_FIELDS: [&str; 2] = ["private_key", "host_key"];
 const LOGIN_FIELDS: [&str; 2] = ["username", "password"];
 
+#[derive(Debug, thiserror::Error)]
+enum IncompleteItem {
+    #[error("set {0}")]
+    Variable(String),
+    #[error(
+        "the credential store has no {field} for it; run `stado credentials item put --role {} \
+         --type bundle` with a JSON object of {} on standard input",
+        service.role(), service.required_fields().join(", ")
+    )]
+    BucketKey { service: Service, field: &'static str },
+    #[error("{0:?} needs both username and password; store it again")]
+    Login(Credential),
+}
+
 pub fn host_role(name: &str) -> String {
     format!("host-{name}")
 }
@@ -24,7 +38,7 @@ pub(crate) fn builtin_fields(role: &str) -> &'static [&'static str] {
 }
 
 impl Store {
-    /// The names of the hosts that it has an item for, in order.
+    /// The names of the hosts that the store has an item for, in order.
     pub async fn hosts_with_keys(&self) -> Result<Vec<String>, VaultError> {
         let mut roles: Vec<String> = match self {
             Self::Builtin(vault) => vault.items()?.into_iter().map(|item| item.role).collect(),
@@ -50,13 +64,9 @@ impl Store {
         let Some(field) = fields.iter().find(|field| key.expose(field).is_empty()) else {
             return Ok(key);
         };
-        Err(VaultError::Unusable(match self {
-            Self::Env => format!("set {}", SecretField::variable(&role, field)),
-            _ => format!(
-                "the credential store has no {field} for it; run `stado credentials item put \
-                 --role {role} --type bundle` with a JSON object of {} on standard input",
-                fields.join(", ")
-            ),
+        Err(VaultError::unusable(match self {
+            Self::Env => IncompleteItem::Variable(SecretField::variable(&role, field)),
+            _ => IncompleteItem::BucketKey { service, field },
         }))
     }
 
@@ -67,9 +77,7 @@ impl Store {
         match LOGIN_FIELDS.map(|field| login.expose(field).is_empty()) {
             [true, true] => Ok(None),
             [false, false] => Ok(Some(login)),
-            _ => Err(VaultError::Unusable(format!(
-                "{login:?} needs both username and password; store it again"
-            ))),
+            _ => Err(VaultError::unusable(IncompleteItem::Login(login))),
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Encrypts the secrets that are submitted with a job. The database keeps the result, and the key
 //! is elsewhere, so that a copy of the database reveals no secret.
 
-use std::fmt::Display;
+use std::error::Error;
 use std::sync::Arc;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use secrecy::zeroize::Zeroizing;
-use stado_config::Home;
+use stado_config::{Cause, Home};
 
 use crate::{VaultError, file};
 
@@ -22,12 +22,12 @@ impl EncryptionKey {
     /// The text of a new key.
     pub fn fresh() -> Result<Vec<u8>, VaultError> {
         let mut bytes = Zeroizing::new([0; 32]);
-        getrandom::fill(&mut *bytes).map_err(|_| VaultError::no_randomness())?;
+        fill_random(&mut *bytes)?;
         Ok((hex::encode(*bytes) + "\n").into_bytes())
     }
 
-    pub fn shared(text: Result<Vec<u8>, impl Display>) -> Self {
-        let text = text.map_err(|cause| VaultError::Unavailable(cause.to_string()));
+    pub fn shared(text: Result<Vec<u8>, impl Into<Box<dyn Error + Send + Sync>>>) -> Self {
+        let text = text.map_err(|cause| VaultError::Unavailable(Cause::new(cause)));
         Self::Shared(text.map(|text| Arc::new(text.into())))
     }
 
@@ -36,15 +36,15 @@ impl EncryptionKey {
         let key = match (self.read()?, self) {
             (Some(key), _) => key,
             (None, Self::InHome(home)) => create_key(home)?,
-            (None, Self::Shared(_)) => return Err(self.error(DAMAGED)),
+            (None, Self::Shared(_)) => return Err(self.error(KeyError::Damaged)),
         };
         let mut encrypted = value.as_bytes().to_vec();
         // The generator of aws-lc takes longer to seed than a small job takes to run.
         let mut nonce = [0; NONCE_LEN];
-        getrandom::fill(&mut nonce).map_err(|_| VaultError::no_randomness())?;
+        fill_random(&mut nonce)?;
         let unique = Nonce::assume_unique_for_key(nonce);
         key.seal_in_place_append_tag(unique, Aad::from(variable), &mut encrypted)
-            .map_err(|_| self.error(DAMAGED))?;
+            .map_err(|_| self.error(KeyError::Damaged))?;
         Ok(hex::encode(nonce) + &hex::encode(encrypted))
     }
 
@@ -56,9 +56,7 @@ impl EncryptionKey {
             let value = key.open_in_place(nonce, Aad::from(variable), rest).ok()?;
             String::from_utf8(value.to_vec()).ok()
         };
-        self.read()?.and_then(open).ok_or_else(|| {
-            self.error("the key that sealed the value is gone; restore it, or submit the job again")
-        })
+        self.read()?.and_then(open).ok_or_else(|| self.error(KeyError::Gone))
     }
 
     fn read(&self) -> Result<Option<LessSafeKey>, VaultError> {
@@ -69,17 +67,27 @@ impl EncryptionKey {
         }
     }
 
-    fn error(&self, problem: &str) -> VaultError {
+    fn error(&self, problem: KeyError) -> VaultError {
         match self {
             Self::InHome(home) => VaultError::file(&home.secrets_key(), problem),
-            Self::Shared(_) => {
-                VaultError::Unusable(format!("keys/ in the object store: {problem}"))
-            }
+            Self::Shared(_) => VaultError::unusable(problem).within("keys/ in the object store"),
         }
     }
 }
 
-const DAMAGED: &str = "the key is damaged; restore it, or delete it and submit the job again";
+#[derive(Debug, thiserror::Error)]
+enum KeyError {
+    #[error("the key is damaged; restore it, or delete it and submit the job again")]
+    Damaged,
+    #[error("the key that sealed the value is gone; restore it, or submit the job again")]
+    Gone,
+}
+
+pub(crate) fn fill_random(bytes: &mut [u8]) -> Result<(), VaultError> {
+    getrandom::fill(bytes).map_err(|cause| {
+        VaultError::unusable(cause).within("the system has no source of random numbers")
+    })
+}
 
 fn read_key(home: &Home) -> Result<Option<LessSafeKey>, VaultError> {
     file::read(&home.secrets_key())?.map(|text| parse_key_file(home, &text)).transpose()
@@ -97,7 +105,7 @@ fn create_key(home: &Home) -> Result<LessSafeKey, VaultError> {
 }
 
 fn parse_key_file(home: &Home, text: &[u8]) -> Result<LessSafeKey, VaultError> {
-    parse(text).ok_or_else(|| VaultError::file(&home.secrets_key(), DAMAGED))
+    parse(text).ok_or_else(|| VaultError::file(&home.secrets_key(), KeyError::Damaged))
 }
 
 fn parse(text: &[u8]) -> Option<LessSafeKey> {

@@ -1,18 +1,17 @@
 //! Reads and locks the vault and key files, with errors that name the file.
 
-use std::fmt::Display;
+use std::error::Error;
 use std::path::Path;
 
 use secrecy::zeroize::Zeroizing;
-use stado_config::Problem;
 use stado_config::durable::{self, Lock};
+use stado_config::{Cause, Problem};
 
 use crate::VaultError;
 
 /// Returns none if the file does not exist.
 pub(crate) fn read(path: &Path) -> Result<Option<Zeroizing<Vec<u8>>>, VaultError> {
-    let unreadable =
-        |cause: std::io::Error| VaultError::file(path, Problem::Unreadable(cause.to_string()));
+    let unreadable = |cause| VaultError::file(path, Problem::Unreadable(Cause::new(cause)));
     Ok(durable::read(path).map_err(unreadable)?.map(Zeroizing::new))
 }
 
@@ -25,6 +24,6 @@ pub(crate) fn lock(path: &Path) -> Result<Lock, VaultError> {
     Lock::acquire(path).map_err(|cause| unwritable(path, cause))
 }
 
-pub(crate) fn unwritable(path: &Path, cause: impl Display) -> VaultError {
-    VaultError::file(path, Problem::Unwritable(cause.to_string()))
+pub(crate) fn unwritable(path: &Path, cause: impl Error + Send + Sync + 'static) -> VaultError {
+    VaultError::file(path, Problem::Unwritable(Cause::new(cause)))
 }

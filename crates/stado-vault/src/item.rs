@@ -38,6 +38,14 @@ pub struct Summary {
 }
 
 #[derive(Debug, thiserror::Error)]
+#[error("the credential for {role} was not stored: {cause}; give {{{example}}} on standard input")]
+struct NotStored {
+    role: String,
+    cause: InvalidItem,
+    example: String,
+}
+
+#[derive(Debug, thiserror::Error)]
 enum InvalidItem {
     #[error(transparent)]
     Encoding(#[from] Problem),
@@ -64,14 +72,11 @@ impl Item {
     /// requires, and keeps only those that it names.
     pub fn parse(role: &Role, kind: &str, json: &[u8]) -> Result<Self, VaultError> {
         let kind = label("type", kind, "api-key")?;
-        let fields = parse_fields(role, json).map_err(|problem| {
+        let fields = parse_fields(role, json).map_err(|cause| {
             let names = role.vendor().map_or(&["name"][..], |vendor| vendor.credential_fields);
             let shape: Vec<_> = names.iter().map(|name| format!(r#""{name}": "...""#)).collect();
-            VaultError::Refused(format!(
-                "the credential for {} was not stored: {problem}; give {{{}}} on standard input",
-                role.name(),
-                shape.join(", ")
-            ))
+            let role = role.name().to_owned();
+            VaultError::refused(NotStored { role, cause, example: shape.join(", ") })
         })?;
         Ok(Self { role: role.name().to_owned(), kind, fields })
     }
@@ -125,7 +130,7 @@ fn vendor_fields(object: &Map<String, Value>, vendor: &Descriptor) -> Result<Fie
     let mut fields = Fields::new();
     for name in vendor.credential_fields.iter().chain(vendor.optional_credential_fields) {
         let mut spellings = object.iter().filter(|(key, _)| fold(key) == fold(name));
-        // Such a field holds a key file, which may be given as it was downloaded.
+        // Such a field contains a key file, which may be given as it was downloaded.
         let is_file = name.ends_with("_json");
         let value = match (spellings.next().map(|(_, value)| value), spellings.next()) {
             (_, Some(_)) => return Err(InvalidItem::Duplicate(name.to_string())),

@@ -15,6 +15,26 @@ const MAX_VALUE_BYTES: usize = 64 << 10;
 /// values.
 const ENV_LABEL: &str = "=env";
 
+#[derive(Debug, thiserror::Error)]
+enum SecretError {
+    #[error(
+        "credentials.store is env, so this is one of Stado's own credentials, which no job may \
+         be given"
+    )]
+    OwnCredential,
+    #[error("{0} is a provider's credential or one of Stado's own, which no job may be given")]
+    Reserved(String),
+    #[error("{0} is not allowed for jobs; add {role} to agent.skarbiec.roles and {0} to \
+         agent.skarbiec.secret_fields", role = .0.role)]
+    NotAllowed(SecretField),
+    #[error("{0} is not set for the coordinator; set it and run `stado coordinator stop`")]
+    Unset(String),
+    #[error("its value is over 64 KiB or holds a NUL character, so no variable can hold it")]
+    InvalidValue,
+    #[error("they are damaged; submit the job again")]
+    Damaged,
+}
+
 pub struct JobSecrets {
     store: Store,
     allowed: Vec<SecretField>,
@@ -30,20 +50,17 @@ impl JobSecrets {
 
     /// Encrypts the submitter's own values for storage.
     pub fn encrypt(&self, values: &SecretValues) -> Result<Vec<(String, Secret)>, VaultError> {
-        let seal = |name: &str, value: &str| {
-            if self.store == Store::Env && is_credential_variable(name, &self.registry) {
-                return Err(VaultError::Refused(
-                    "credentials.store is env, so this is one of Stado's own credentials, which \
-                     no job may be given"
-                        .to_owned(),
-                ));
-            }
-            self.key.encrypt(name, check_variable_value(value)?)
-        };
-        let sealed = values.0.iter().map(|(name, value)| {
-            Ok((name.clone(), Secret::Sealed(seal(name, value).map_err(in_secret(name))?)))
-        });
-        sealed.collect()
+        let mut secrets = Vec::new();
+        for (name, value) in &values.0 {
+            let encrypted =
+                if self.store == Store::Env && is_credential_variable(name, &self.registry) {
+                    Err(VaultError::refused(SecretError::OwnCredential))
+                } else {
+                    check_variable_value(value).and_then(|value| self.key.encrypt(name, value))
+                };
+            secrets.push((name.clone(), Secret::Sealed(encrypted.map_err(in_secret(name))?)));
+        }
+        Ok(secrets)
     }
 
     /// Encrypts a job's `--env` values for storage.
@@ -53,9 +70,8 @@ impl JobSecrets {
 
     pub fn decrypt_env(&self, sealed: &str) -> Result<BTreeMap<String, String>, VaultError> {
         let json = self.key.decrypt(ENV_LABEL, sealed).map_err(in_env_values)?;
-        serde_json::from_str(&json).map_err(|_| {
-            in_env_values(VaultError::Unusable("they are damaged; submit the job again".to_owned()))
-        })
+        serde_json::from_str(&json)
+            .map_err(|_| in_env_values(VaultError::unusable(SecretError::Damaged)))
     }
 
     /// Refuses a field that the profile does not allow. Nothing is read.
@@ -88,14 +104,12 @@ impl JobSecrets {
     fn allowed(&self, wanted: &SecretField) -> Result<&SecretField, VaultError> {
         let SecretField { role, field } = wanted;
         let matches = |f: &&SecretField| f.role == *role && f.field.eq_ignore_ascii_case(field);
-        match self.allowed.iter().find(matches) {
-            Some(allowed) => Ok(allowed),
-            None if is_reserved_role(role, &self.registry) => Err(reserved(role)),
-            None => Err(VaultError::Refused(format!(
-                "{wanted} is not allowed for jobs; add {role} to agent.skarbiec.roles and {wanted} \
-                 to agent.skarbiec.secret_fields"
-            ))),
-        }
+        self.allowed.iter().find(matches).ok_or_else(|| {
+            VaultError::refused(match is_reserved_role(role, &self.registry) {
+                true => SecretError::Reserved(role.clone()),
+                false => SecretError::NotAllowed(wanted.clone()),
+            })
+        })
     }
 
     async fn read(&self, wanted: &SecretField) -> Result<String, VaultError> {
@@ -106,7 +120,8 @@ impl JobSecrets {
                     // One item can carry a job's role and a provider's too.
                     let is_reserved = |name: &&str| is_reserved_role(name, &self.registry);
                     if let Some(name) = item.roles().chain([&*item.id]).find(is_reserved) {
-                        return Err(reserved(&format!("the item of {role}, being also {name},")));
+                        let item = format!("the item of {role}, being also {name},");
+                        return Err(VaultError::refused(SecretError::Reserved(item)));
                     }
                     server.read(&item, role, &[field], &[]).await?
                 }
@@ -116,40 +131,27 @@ impl JobSecrets {
         };
         match fields.get(field).map(ExposeSecret::expose_secret) {
             Some(value) if !value.trim().is_empty() => Ok(check_variable_value(value)?.to_owned()),
-            _ => Err(VaultError::Refused(self.explain_missing(role, field))),
-        }
-    }
-
-    fn explain_missing(&self, role: &str, field: &str) -> String {
-        match &self.store {
-            Store::Env => format!(
-                "{} is not set for the coordinator; set it and run `stado coordinator stop`",
-                SecretField::variable(role, field)
-            ),
-            store => store.missing_item_message(role, "bundle", field, "it", &[field]),
+            _ if self.store == Store::Env => {
+                Err(VaultError::refused(SecretError::Unset(SecretField::variable(role, field))))
+            }
+            _ => {
+                Err(VaultError::refused(self.store.missing_field(role, "bundle", field, &[field])))
+            }
         }
     }
 }
 
 fn check_variable_value(value: &str) -> Result<&str, VaultError> {
     if value.contains('\0') || value.len() > MAX_VALUE_BYTES {
-        let problem =
-            "its value is over 64 KiB or holds a NUL character, so no variable can hold it";
-        return Err(VaultError::Refused(problem.to_owned()));
+        return Err(VaultError::refused(SecretError::InvalidValue));
     }
     Ok(value)
 }
 
-fn reserved(what: &str) -> VaultError {
-    VaultError::Refused(format!(
-        "{what} is a provider's credential or one of Stado's own, which no job may be given"
-    ))
-}
-
 fn in_env_values(error: VaultError) -> VaultError {
-    error.map_message(|problem| format!("the --env values: {problem}"))
+    error.within("the --env values")
 }
 
 fn in_secret(name: &str) -> impl Fn(VaultError) -> VaultError {
-    move |error| error.map_message(|problem| format!("the secret {name}: {problem}"))
+    move |error| error.within(format!("the secret {name}"))
 }

@@ -1,6 +1,6 @@
 //! Roles: the names that items are stored under.
 
-use stado_core::registry::Registry;
+use stado_core::registry::{Refusal, Registry};
 use stado_core::{Descriptor, text};
 use stado_model::SecretField;
 
@@ -13,6 +13,17 @@ pub struct Role {
     vendor: Option<&'static Descriptor>,
 }
 
+#[derive(Debug, thiserror::Error)]
+enum InvalidRole {
+    /// The input is not quoted: it may be a credential given in the wrong place.
+    #[error("write the {what} in letters, digits and hyphens, as in {example}")]
+    Label { what: &'static str, example: &'static str },
+    #[error("the role {0} names no vendor to call: {1}")]
+    NoVendor(String, Refusal),
+    #[error("{} does not read the role {} (did you mean `{}`?)", .1.title, .0, .1.credential_role())]
+    Misspelt(String, &'static Descriptor),
+}
+
 impl Role {
     /// Parses a role to store under. A vendor's item name is accepted for its role. A role that
     /// resembles a vendor's, but that the vendor would never read, is refused.
@@ -23,18 +34,13 @@ impl Role {
         }
         let (first, rest) = name.split_once(['-', '_']).unwrap_or((&name, ""));
         if first == "cloud" {
-            let vendor = registry.descriptor(rest).map_err(|refusal| {
-                VaultError::Refused(format!("the role {name} names no vendor to call: {refusal}"))
-            })?;
+            let no_vendor = |cause| VaultError::refused(InvalidRole::NoVendor(name.clone(), cause));
+            let vendor = registry.descriptor(rest).map_err(no_vendor)?;
             return Ok(Self { name: vendor.credential_role(), vendor: Some(vendor) });
         }
         let provider = if text::nearest(first, ["cloud"]).is_some() { rest } else { &name };
         match registry.descriptor(provider) {
-            Ok(vendor) => Err(VaultError::Refused(format!(
-                "{} does not read the role {name} (did you mean `{}`?)",
-                vendor.title,
-                vendor.credential_role()
-            ))),
+            Ok(vendor) => Err(VaultError::refused(InvalidRole::Misspelt(name, vendor))),
             Err(_) => Ok(Self { name, vendor: None }),
         }
     }
@@ -49,19 +55,18 @@ impl Role {
         &self.name
     }
 
-    /// The vendor whose account it holds.
+    /// The vendor whose account is stored under it.
     pub fn vendor(&self) -> Option<&'static Descriptor> {
         self.vendor
     }
 }
 
-/// Validates a role or type. The text is not quoted on error: it may be a credential given in the
-/// wrong place.
-pub(crate) fn label(what: &str, input: &str, example: &str) -> Result<String, VaultError> {
-    let label = input.trim().to_lowercase();
-    if !SecretField::is_name(&label) {
-        let fix = format!("write the {what} in letters, digits and hyphens, as in {example}");
-        return Err(VaultError::Refused(fix));
-    }
-    Ok(label)
+/// Validates a role or a type, and returns it in lower case.
+pub(crate) fn label(
+    what: &'static str,
+    input: &str,
+    example: &'static str,
+) -> Result<String, VaultError> {
+    let label = Some(input.trim().to_lowercase()).filter(|label| SecretField::is_name(label));
+    label.ok_or_else(|| VaultError::refused(InvalidRole::Label { what, example }))
 }

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use secrecy::ExposeSecret;
 use stado_config::{CredentialStore, Environment, Home, Profile};
 use stado_core::credential::{Credential, CredentialSource, EnvCredentials};
-use stado_core::{Descriptor, Error};
+use stado_core::{Descriptor, Error, ErrorKind};
 use stado_model::SecretField;
 
 use crate::item::{self, Fields};
@@ -16,6 +16,24 @@ pub enum Store {
     Builtin(Vault),
     Env,
     Skarbiec(Skarbiec),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "no live {store} item tagged {ROLE_TAG}{role} carries a non-empty field {field}; store {what} \
+     with stado credentials item put{host} --role {role} --type {kind} and the JSON object on \
+     standard input{or_grant}",
+    store = if grant.is_some() { "Skarbiec" } else { "vault" },
+    host = if grant.is_some() { " --host <vault host>" } else { "" },
+    or_grant = grant.as_ref().map_or(String::new(), |it| format!("; if it is stored already, {it}"))
+)]
+pub(crate) struct MissingField {
+    role: String,
+    kind: String,
+    field: String,
+    what: String,
+    /// The grant that Skarbiec needs. It hides what no grant covers, which then seems missing.
+    grant: Option<String>,
 }
 
 impl Store {
@@ -38,13 +56,14 @@ impl Store {
             Self::Builtin(vault) => {
                 let vault = vault.clone();
                 let items = tokio::task::spawn_blocking(move || vault.items()).await;
-                let interrupted =
-                    |_| VaultError::Unavailable("reading the vault was interrupted".into());
+                let interrupted = |cause| {
+                    VaultError::unavailable(cause).within("reading the vault was interrupted")
+                };
                 let items = items.map_err(interrupted)??.into_iter();
                 let stored = items.filter(|item| item.role == role).flat_map(|item| item.fields);
-                let asked = |name: &str| names.iter().find(|it| it.eq_ignore_ascii_case(name));
+                let requested = |name: &str| names.iter().find(|it| it.eq_ignore_ascii_case(name));
                 stored
-                    .filter_map(|(name, value)| Some((asked(&name)?.to_string(), value)))
+                    .filter_map(|(name, value)| Some((requested(&name)?.to_string(), value)))
                     .collect()
             }
             Self::Env => {
@@ -85,31 +104,24 @@ impl Store {
         }
     }
 
-    /// Explains that `field` is not stored, and how to store `what` as a `kind` of item that has
-    /// the `needed` fields. Not for the env store, which has no items.
-    pub(crate) fn missing_item_message(
+    /// The error for an item of type `kind` that lacks `field`, which is one of the `needed` ones.
+    /// Not for the env store, which has no items.
+    pub(crate) fn missing_field(
         &self,
         role: &str,
         kind: &str,
         field: &str,
-        what: &str,
         needed: &[&str],
-    ) -> String {
-        let message = |store, host, kind| {
-            format!(
-                "no live {store} item tagged {ROLE_TAG}{role} carries a non-empty field {field}; \
-                 store {what} with stado credentials item put{host} --role {role} --type {kind} \
-                 and the JSON object on standard input"
-            )
+    ) -> MissingField {
+        let (kind, grant) = match self {
+            Self::Skarbiec(server) => (
+                skarbiec::item_kind(kind, needed.iter().copied()),
+                Some(server.grant_needed(role, needed)),
+            ),
+            _ => (kind, None),
         };
-        let Self::Skarbiec(server) = self else { return message("vault", "", kind) };
-        let kind = skarbiec::item_kind(kind, needed.iter().copied());
-        // Skarbiec hides what a grant does not cover, so the two cases look alike.
-        format!(
-            "{}; if it is stored already, {}",
-            message("Skarbiec", " --host <vault host>", kind),
-            server.grant_needed(role, needed)
-        )
+        let [role, kind, field, what] = [role, kind, field, "it"].map(str::to_owned);
+        MissingField { role, kind, field, what, grant }
     }
 
     fn explain_missing(
@@ -119,9 +131,9 @@ impl Store {
         environment: &Environment,
     ) -> String {
         let role = vendor.credential_role();
+        let missing = self.missing_field(&role, "api-key", field, vendor.credential_fields);
         let what = format!("the {} credential", vendor.title);
-        let mut problem =
-            self.missing_item_message(&role, "api-key", field, &what, vendor.credential_fields);
+        let mut problem = MissingField { what, ..missing }.to_string();
         let mut variables = vendor.credential_fields.iter().map(|field| vendor.env_var(field));
         if let Some(variable) = variables.find(|variable| environment.is_set(variable)) {
             let unless = match vendor.platform_identity {
@@ -152,10 +164,10 @@ impl CredentialSource for Store {
         })?;
         let credential = self.to_credential(&vendor.credential_role(), &fields);
         let Some(field) = credential.missing_field(vendor) else { return Ok(credential) };
-        let problem = self.explain_missing(vendor, field, &Environment::of_process());
+        let problem = self.explain_missing(vendor, field, &Environment::from_process());
         Err(match fields.is_empty() {
             true => Error::missing_credential(vendor, problem),
-            false => VaultError::Unusable(problem).for_vendor(vendor),
+            false => Error::new(vendor, ErrorKind::CredentialRefused, problem),
         })
     }
 }

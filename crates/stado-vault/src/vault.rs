@@ -1,6 +1,6 @@
 //! The built-in store: one age-encrypted JSON file, and its key in another.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use age::pq::Identity;
 use secrecy::ExposeSecret;
@@ -15,6 +15,30 @@ use crate::file::{self, unwritable};
 use crate::{Item, Role, Summary, VaultError};
 
 const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{cause}; restore it from a backup, or move {vault} and its key away and store the \
+     credentials again"
+)]
+struct Damaged {
+    vault: PathBuf,
+    cause: Damage,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Damage {
+    #[error("it is damaged, or {0} is not its key")]
+    Undecryptable(PathBuf),
+    #[error("its format version is not a whole number from 1")]
+    Version,
+    #[error("it does not hold a Stado vault")]
+    Contents,
+    #[error("the vault's key is missing")]
+    KeyMissing,
+    #[error("the vault's key is damaged")]
+    KeyDamaged,
+}
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Vault {
@@ -53,11 +77,11 @@ impl Vault {
         })
     }
 
-    /// Stores one field of the item of `role`, creating the item if necessary. An existing
-    /// value is overwritten only with `replace`. Returns whether the value was stored.
-    pub fn put_field(
+    /// Stores one of a host's keys in the item of `role`, which is created if necessary. An
+    /// existing value is overwritten only with `replace`. Returns whether the value was stored.
+    pub fn put_ssh_key(
         &self,
-        (role, kind): (&str, &str),
+        role: &str,
         field: &str,
         value: &str,
         replace: bool,
@@ -69,7 +93,7 @@ impl Vault {
             if is_stored {
                 fields.insert(field.to_owned(), value.into());
             }
-            items.push(Item { role: role.to_owned(), kind: kind.to_owned(), fields });
+            items.push(Item { role: role.to_owned(), kind: "ssh-key".to_owned(), fields });
             Ok(is_stored)
         })
     }
@@ -91,21 +115,19 @@ impl Vault {
     pub(crate) fn items(&self) -> Result<Vec<Item>, VaultError> {
         let path = self.home.vault();
         let Some(encrypted) = file::read(&path)? else { return Ok(Vec::new()) };
-        let plain = age::decrypt(&self.key()?, &encrypted).map(Zeroizing::new).map_err(|_| {
-            let key = self.home.vault_key();
-            self.damaged(&path, &format!("it is damaged, or {} is not its key", key.display()))
-        })?;
+        let undecryptable = |_| self.damaged(&path, Damage::Undecryptable(self.home.vault_key()));
+        let plain = Zeroizing::new(age::decrypt(&self.key()?, &encrypted).map_err(undecryptable)?);
         match check_version(&self.parse::<Header>(&plain)?.version, FORMAT_VERSION) {
             Ok(()) => Ok(self.parse::<Contents>(&plain)?.items),
             Err(later @ Problem::LaterVersion { .. }) => Err(VaultError::file(&path, later)),
-            Err(_) => Err(self.damaged(&path, "its format version is not a whole number from 1")),
+            Err(_) => Err(self.damaged(&path, Damage::Version)),
         }
     }
 
     /// The parser's own message is dropped, since it can quote a value.
     fn parse<T: DeserializeOwned>(&self, plain: &[u8]) -> Result<T, VaultError> {
         serde_json::from_slice(plain)
-            .map_err(|_| self.damaged(&self.home.vault(), "it does not hold a Stado vault"))
+            .map_err(|_| self.damaged(&self.home.vault(), Damage::Contents))
     }
 
     fn edit<T>(
@@ -140,19 +162,13 @@ impl Vault {
 
     fn key(&self) -> Result<Identity, VaultError> {
         let path = self.home.vault_key();
-        let bytes =
-            file::read(&path)?.ok_or_else(|| self.damaged(&path, "the vault's key is missing"))?;
+        let bytes = file::read(&path)?.ok_or_else(|| self.damaged(&path, Damage::KeyMissing))?;
         let key = file::decode(&bytes).ok().and_then(|text| text.trim().parse().ok());
-        key.ok_or_else(|| self.damaged(&path, "the vault's key is damaged"))
+        key.ok_or_else(|| self.damaged(&path, Damage::KeyDamaged))
     }
 
-    fn damaged(&self, path: &Path, cause: &str) -> VaultError {
-        let problem = format!(
-            "{cause}; restore it from a backup, or move {} and its key away and store the \
-             credentials again",
-            self.home.vault().display()
-        );
-        VaultError::file(path, problem)
+    fn damaged(&self, path: &Path, cause: Damage) -> VaultError {
+        VaultError::file(path, Damaged { vault: self.home.vault(), cause })
     }
 }
 

@@ -3,37 +3,27 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use clap::Args;
 use stado_ops::{ActiveSelections, Capability, ProviderSupport, Support};
 
 use crate::context::Context;
 use crate::output::{self, or_dash};
 
-#[derive(Args)]
-pub struct Command {
-    /// Only this family, such as compute or billing, with a note on each provider
-    family: Option<String>,
-}
-
-impl Command {
-    pub fn run(self, context: &Context) -> Result<()> {
-        let catalog = context.operator()?.capabilities(self.family.as_deref())?;
-        context.report(&catalog, || {
-            let section = if self.family.is_some() { details } else { summary };
-            let describe = |family: &Capability| {
-                format!("{}: {}\n{}", family.id, family.summary, section(family))
-            };
-            let mut parts = Vec::from_iter(catalog.capabilities.iter().map(describe));
-            parts.push(active(&catalog.active));
-            let left_out = Vec::from_iter(context.registry.left_out()).join(",");
-            if !left_out.is_empty() {
-                parts.push(format!(
-                    "Not in this build, without the cargo features of the same names: {left_out}"
-                ));
-            }
-            parts.join("\n\n")
-        })
-    }
+pub fn run(context: &Context, family: Option<String>) -> Result<()> {
+    let catalog = context.operator()?.capabilities(family.as_deref())?;
+    context.report(&catalog, || {
+        let section = if family.is_some() { details } else { summary };
+        let describe =
+            |family: &Capability| format!("{}: {}\n{}", family.id, family.summary, section(family));
+        let mut parts = Vec::from_iter(catalog.capabilities.iter().map(describe));
+        parts.push(active(&catalog.active));
+        let left_out = Vec::from_iter(context.registry.left_out()).join(",");
+        if !left_out.is_empty() {
+            parts.push(format!(
+                "Not in this build, without the cargo features of the same names: {left_out}"
+            ));
+        }
+        parts.join("\n\n")
+    })
 }
 
 fn summary(family: &Capability) -> String {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
-use stado_config::{Catalog, ConfigError, Editor, Entry, Profile, Settings, Source};
+use stado_config::{Catalog, ConfigError, Editor, Entry, Profile, Source};
 use stado_protocol::MachineStatus;
 
 use crate::context::Context;
@@ -51,9 +51,9 @@ impl Command {
 }
 
 fn show(context: &Context) -> Result<()> {
-    let settings = settings(context)?;
-    let entries: Vec<_> = settings.entries().map(Entry::redacted).collect();
-    let file = settings.path();
+    let settings = context.profile_source()?.settings()?;
+    let entries: Vec<_> = settings.entries.iter().map(Entry::redacted).collect();
+    let file = &settings.path;
     context.report(&json!({"file": file, "settings": entries}), || {
         let rows = entries.iter().map(|entry| {
             let source = match &entry.source {
@@ -70,7 +70,7 @@ fn show(context: &Context) -> Result<()> {
 }
 
 fn init(context: &Context) -> Result<()> {
-    let editor = editor(context)?;
+    let editor = Editor::new(context.profile_source()?)?;
     let created = editor.init()?;
     let file = editor.path();
     context.report(&json!({"file": file, "created": created}), || match created {
@@ -83,7 +83,7 @@ fn init(context: &Context) -> Result<()> {
 }
 
 fn get(context: &Context, path: &str) -> Result<()> {
-    let settings = settings(context)?;
+    let settings = context.profile_source()?.settings()?;
     let catalog = Catalog::new(&context.registry);
     let setting = catalog.find(path).map_err(ConfigError::Setting)?;
     let entry = settings.get(&setting.path).map(Entry::redacted);
@@ -91,14 +91,14 @@ fn get(context: &Context, path: &str) -> Result<()> {
 }
 
 async fn set(context: &Context, path: &str, value: &str) -> Result<()> {
-    let saved = editor(context)?.set(path, value)?.redacted();
+    let saved = Editor::new(context.profile_source()?)?.set(path, value)?.redacted();
     warn_after_edit(context, path).await;
     let text = || format!("{} = {}", saved.path, saved.text().unwrap_or_default());
     context.report(&saved, text)
 }
 
 async fn unset(context: &Context, path: &str) -> Result<()> {
-    let removed = editor(context)?.unset(path)?;
+    let removed = Editor::new(context.profile_source()?)?.unset(path)?;
     warn_after_edit(context, path).await;
     context.report(&json!({"setting": path, "removed": removed}), || match removed {
         true => format!("Removed {path}."),
@@ -147,12 +147,4 @@ async fn warn_after_edit(context: &Context, path: &str) {
             }
         }
     }
-}
-
-fn settings(context: &Context) -> Result<Settings, ConfigError> {
-    Settings::load(context.home()?, &context.environment, &context.registry)
-}
-
-fn editor(context: &Context) -> Result<Editor<'_>, ConfigError> {
-    Editor::new(context.home()?, &context.environment, &context.registry)
 }

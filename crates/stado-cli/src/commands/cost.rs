@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use serde::Serialize;
+use stado_client::routes;
 use stado_core::{format_duration, parse_duration};
 use stado_model::Target;
 use stado_protocol::{Cost, CostQuery, CostReport, Grouping, Spend};
@@ -43,9 +44,9 @@ impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
         let session = context.session()?;
         let query = CostQuery { id: self.id, since: self.since, by: self.by };
-        let ledger = session.read(async |api| api.cost(query).await).await?;
+        let ledger = session.call(routes::COST, &query).await?;
         let spend = match self.id {
-            None => Some(session.read(async |api| api.spend().await).await?.now),
+            None => Some(session.call(routes::SPEND, &()).await?.now),
             Some(_) => None,
         };
         let document = Document { ledger, spend };

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
+use stado_client::routes;
 use stado_protocol::{Host, MachineStatus};
 use stado_vault::{Role, host_role};
 
@@ -101,7 +102,7 @@ async fn warn_about_dependants(context: &Context, role: &Role) {
             ));
         }
     }
-    let hosts = session.operate(async |api| api.hosts().await).await.map(|list| list.hosts);
+    let hosts = session.call(routes::HOSTS, &()).await.map(|list| list.hosts);
     for Host { name, address, .. } in hosts.unwrap_or_default() {
         if host_role(&name) == role.name() {
             output::warn(format!(

@@ -1,7 +1,5 @@
 //! `stado doctor`: checks the setup, or with `--launch` rents one machine as a test.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 use clap::Args;
 use stado_client::{LaunchCheck, LaunchPlan};
@@ -9,9 +7,9 @@ use stado_protocol::LaunchReport;
 
 use crate::context::Context;
 use crate::output::{self, dollars, or_dash, or_unknown};
-use crate::signals::{Signals, StopSignal};
+use crate::signals::Signals;
 use crate::submission::offers;
-use crate::{diagnosis, input};
+use crate::{diagnosis, failure, input};
 
 #[derive(Args)]
 pub struct Command {
@@ -27,16 +25,16 @@ pub struct Command {
 }
 
 impl Command {
-    pub async fn run(self, context: &Context) -> Result<ExitCode> {
-        let provider = self.provider.as_deref();
-        match provider {
-            Some(provider) if self.launch => launch(context, provider, self.yes).await,
-            _ => diagnosis::run(context, provider).await,
-        }
+    pub async fn run(self, context: &Context) -> Result<()> {
+        failure::exit_with(match self.provider {
+            Some(provider) if self.launch => launch(context, &provider, self.yes).await?,
+            provider => diagnosis::run(context, provider).await?,
+        })
     }
 }
 
-async fn launch(context: &Context, provider: &str, yes: bool) -> Result<ExitCode> {
+/// Returns the exit code.
+async fn launch(context: &Context, provider: &str, yes: bool) -> Result<u8> {
     let session = context.session()?;
     let profile = context.client_profile()?;
     let provider = context.registry.canonical(provider)?;
@@ -56,7 +54,7 @@ async fn launch(context: &Context, provider: &str, yes: bool) -> Result<ExitCode
     let sections =
         || format!("{}\n\n{}", summary_table(&report), diagnosis::text(&report.diagnosis));
     context.report(&report, sections)?;
-    Ok(stopped_by.map_or(diagnosis::exit_code(&report.diagnosis), StopSignal::exit_code).into())
+    Ok(stopped_by.map_or(diagnosis::exit_code(&report.diagnosis), |signal| signal as u8))
 }
 
 fn describe_rental(check: &LaunchCheck) -> String {

@@ -1,12 +1,11 @@
 //! `stado instances`: lists, shows and releases rented machines.
 
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
-use stado_client::Session;
+use stado_client::{Session, routes};
 use stado_core::names::Mark;
 use stado_core::{format_duration, parse_duration};
 use stado_model::BatchId;
@@ -74,24 +73,22 @@ pub struct Release {
 }
 
 impl Command {
-    pub async fn run(self, context: &Context) -> Result<ExitCode> {
+    pub async fn run(self, context: &Context) -> Result<()> {
         match self {
-            Self::List { provider } => return list(context, provider.as_deref()).await,
+            Self::List { provider } => list(context, provider).await,
             Self::Show { id } => {
-                let instance =
-                    context.session()?.operate(async |api| api.instance(&id).await).await?;
-                context.report(&instance, || details(&instance))?;
+                let instance = context.session()?.call(routes::INSTANCE, &IdQuery { id }).await?;
+                context.report(&instance, || details(&instance))
             }
-            Self::Release(release) => release.run(context).await?,
+            Self::Release(release) => release.run(context).await,
         }
-        Ok(ExitCode::SUCCESS)
     }
 }
 
-async fn list(context: &Context, provider: Option<&str>) -> Result<ExitCode> {
+async fn list(context: &Context, provider: Option<String>) -> Result<()> {
     let session = context.session()?;
     let Partial { report: inventory, error, warnings } =
-        session.operate(async |api| api.instances(provider).await).await?;
+        session.call(routes::INSTANCES, &ProviderQuery { provider }).await?;
     context.report(&inventory, || match (&*inventory.instances, &*inventory.errors) {
         ([], []) => "No agent machines.".to_owned(),
         ([], _) => String::new(),
@@ -107,7 +104,7 @@ async fn list(context: &Context, provider: Option<&str>) -> Result<ExitCode> {
     }
     warnings.iter().for_each(output::warn);
     unattended::warn(&session).await?;
-    Ok(failure::exit_after(error.as_ref()))
+    failure::exit_after(error)
 }
 
 impl Release {
@@ -123,11 +120,11 @@ impl Release {
             InstanceFilter { provider: self.provider.clone(), scope, older_than: self.older_than };
         // With --all, everything possible is released before an unreadable provider is reported.
         let Partial { report: InstanceSelection { instances: chosen, request }, error, warnings } =
-            session.operate(async |api| api.select_instances(&filter).await).await?;
+            session.call(routes::SELECT_INSTANCES, &filter).await?;
         warnings.iter().for_each(output::warn);
+        let machines = counted(chosen.len(), "machine");
         let mut paused = Vec::new();
         if !chosen.is_empty() {
-            let machines = counted(chosen.len(), "machine");
             let question = format!("{}\nRelease {machines}?", table(&chosen));
             input::confirm(self.yes, &question, &format!("release {machines}")).await?;
         }
@@ -135,16 +132,14 @@ impl Release {
         if !chosen.is_empty() || (self.is_for_everything() && session.has_leader().await) {
             paused = self.release(&session, request).await?;
         }
-        let done =
-            format!("Released {}.{}", counted(chosen.len(), "machine"), describe_paused(&paused));
+        let done = format!("Released {machines}.{}", describe_paused(&paused));
         if let Some(error) = error {
             output::note(done);
             return Err(error.into());
         }
-        let released: Vec<_> = chosen
-            .iter()
-            .map(|i| json!({"provider": i.provider, "id": i.id, "name": i.name}))
-            .collect();
+        let to_json =
+            |it: &Instance| json!({"provider": it.provider, "id": it.id, "name": it.name});
+        let released = Vec::from_iter(chosen.iter().map(to_json));
         context.report(&json!({"released": released, "paused": paused}), || done)
     }
 
@@ -160,8 +155,7 @@ impl Release {
             same_account: self.same_account,
             ..request
         };
-        let Releasing { machines, paused } =
-            session.write(async |api| api.release(&request).await).await?;
+        let Releasing { machines, paused } = session.call(routes::RELEASE, &request).await?;
         let confirmed = session.wait_for_release(&machines, describe::note_pending_release);
         tokio::time::timeout(self.timeout, confirmed).await.map_err(|_| {
             let problem = format!(

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
+use stado_client::routes;
 use stado_core::{Money, format_duration, parse_duration};
 use stado_model::{Ask, AutoList, MarketOrder};
 use stado_protocol::{EarningsReport, MarketQuery, MarketReport};
@@ -37,7 +38,7 @@ enum Action {
     },
     /// Accept no new renters, and end auto-listing; current rentals continue
     Unlist,
-    /// Show whether the host is listed or rented, and what it has describe_earnings
+    /// Show whether the host is listed or rented, and what it has earned
     Status {
         /// Show the earnings of this recent period
         #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = parse_duration)]
@@ -72,7 +73,7 @@ impl Command {
         let provider = context.registry.canonical(&self.provider)?;
         let read = async |standing, earnings_seconds| {
             let query = MarketQuery { standing, earnings_seconds };
-            session.operate(async |api| api.market(provider, query).await).await
+            session.call(routes::MARKET.at(provider), &query).await
         };
         let (order, mut document, outcome) = match self.action {
             Action::Status { since } => {
@@ -81,8 +82,9 @@ impl Command {
             }
             Action::List { price, duration: ListingDuration { duration }, yes } => {
                 let standing = read(true, None).await?.standing.unwrap_or_default();
-                if let held @ 1.. = standing.rentals.saturating_add(standing.stopped_rentals) {
-                    let action = format!("let {} run for longer", counted(held as usize, "rental"));
+                if let rentals @ 1.. = standing.rentals.saturating_add(standing.stopped_rentals) {
+                    let action =
+                        format!("let {} run for longer", counted(rentals as usize, "rental"));
                     input::confirm(yes, &format!("This can {action}. List it?"), &action).await?;
                 }
                 let ask = Ask { price, duration };
@@ -103,17 +105,16 @@ impl Command {
                 (MarketOrder::AutoList(auto), document, auto_listing(auto))
             }
         };
-        session.write(async |api| api.order_market(provider, order).await).await?;
+        session.call(routes::ORDER_MARKET.at(provider), &order).await?;
         document["provider"] = provider.into();
         context.report(&document, || outcome)
     }
 }
 
 fn show(context: &Context, provider: &str, report: MarketReport) -> Result<()> {
-    let MarketReport { standing: Some(standing), auto_list, earnings: Some(earnings) } = report
-    else {
-        anyhow::bail!("the coordinator's report is incomplete");
-    };
+    let MarketReport { standing, auto_list, earnings } = report;
+    let (standing, earnings) =
+        standing.zip(earnings).context("the coordinator's report is incomplete")?;
     let document = json!({
         "provider": provider,
         "machine": standing.machine,

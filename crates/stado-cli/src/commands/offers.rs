@@ -3,6 +3,7 @@
 use anyhow::Result;
 use clap::{Args, value_parser};
 use serde_json::json;
+use stado_client::routes;
 use stado_core::{GpuNeed, Need, Size, Stock};
 use stado_model::{IndexRange, Placement, Preview, RankedOffer};
 use stado_options::ResourceOptions;
@@ -10,7 +11,7 @@ use stado_protocol::SubmitRequest;
 
 use crate::context::Context;
 use crate::output;
-use crate::submission::{offers, resources};
+use crate::submission::{offers, request};
 
 /// A longer reason for skipping an offer is printed once, as a footnote.
 const MAX_INLINE_REASON_LENGTH: usize = 40;
@@ -29,25 +30,19 @@ impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
         let ResourceOptions { cpus, memory, disk, .. } = self.need;
         let mut spec =
-            resources::to_spec(self.need, context, stado_model::Command::Shell("true".into()))?;
+            request::to_spec(self.need, context, stado_model::Command::Shell("true".into()))?;
         let is_unconstrained =
             spec.need.gpu.is_none() && (cpus, memory, disk) == (None, None, None);
         if is_unconstrained {
             spec.need.gpu = Some(GpuNeed::new(None, Size::ZERO, 1));
         }
-        let request = SubmitRequest {
-            request_key: stado_protocol::random_key()?,
-            spec,
-            secrets: Default::default(),
-            range: format!("1-{}", self.jobs).parse()?,
-            limits: Default::default(),
-            profile: context.client_profile()?,
-        };
+        let mut request = SubmitRequest::new(spec, context.client_profile()?)?;
+        request.range = format!("1-{}", self.jobs).parse()?;
         let session = context.session()?;
-        let preview = session.query(async |api| api.preview(&request).await).await?;
+        let preview = session.query(routes::PREVIEW, &request).await?;
         if preview.offers.is_empty() && !is_unconstrained {
-            // The check's error says what each vendor has, and suggests a fix for a misspelt name.
-            session.query(async |api| api.check(&request).await).await?;
+            // The check's error lists what each vendor has, and suggests a fix for a misspelt name.
+            session.query(routes::CHECK, &request).await?;
         }
         let rows = Vec::from_iter(preview.offers.iter().map(offers::to_json));
         let document = json!({"placement": preview.placement, "offers": rows});
@@ -73,7 +68,8 @@ fn text(Preview { offers, placement, .. }: &Preview, need: &Need) -> String {
 }
 
 fn row(offer: &RankedOffer, notes: &mut Vec<String>) -> [String; 8] {
-    let reason = offers::skip_reason(offer).map(|reason| {
+    // The summary lacks the details of this row, so that rows can share a footnote.
+    let reason = offer.skip_summary.clone().or(offer.skip_reason.clone()).map(|reason| {
         if reason.len() <= MAX_INLINE_REASON_LENGTH {
             return reason;
         }

@@ -3,8 +3,9 @@
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
+use stado_client::routes;
 use stado_model::{Counts, QueueState};
-use stado_protocol::Status;
+use stado_protocol::{QueueRequest, Status};
 
 use crate::context::Context;
 use crate::output::{self, counted};
@@ -17,7 +18,7 @@ pub enum Command {
     Resume,
     /// Pause, release each machine as soon as it is idle, and wait until none is left
     Drain {
-        /// Return at once; the coordinator keeps draining
+        /// Return immediately; the coordinator keeps draining
         #[arg(long)]
         no_wait: bool,
     },
@@ -31,7 +32,7 @@ impl Command {
             Self::Resume => QueueState::Open,
             Self::Drain { .. } => QueueState::Draining,
         };
-        session.write(async |api| api.set_queue(state).await).await?;
+        session.call(routes::SET_QUEUE, &QueueRequest { state }).await?;
         if matches!(self, Self::Drain { no_wait: false }) {
             let mut last_line = String::new();
             let on_wait = |status: &Status| {

@@ -1,19 +1,18 @@
 //! `stado rerun`: runs a job or a batch again, as a new batch.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, value_parser};
-use stado_client::{results, workdir};
+use stado_client::{results, routes, workdir};
 use stado_content::{DEFAULT_MAX_WORKDIR, MAX_WORKDIR};
-use stado_core::{Money, Size, parse_duration};
+use stado_core::{Money, Size};
 use stado_model::{Change, JobSpec, JobState, Target};
-use stado_options::{ResourceOptions, values};
+use stado_options::{ResourceOptions, TimeoutOptions, values};
 use stado_protocol::{NewWorkdir, Overrides, Page, RerunRequest, Status};
 
 use crate::context::Context;
-use crate::submission::{data, request, resources};
+use crate::submission::{data, request};
 use crate::{arguments, output};
 
 /// How many jobs are checked for a checkpoint that the rerun will not use.
@@ -41,22 +40,15 @@ pub struct Command {
     /// Also leave behind the files that match this .gitignore pattern; repeat for more
     #[arg(long, value_name = "PATTERN", value_parser = arguments::pattern)]
     discard: Vec<String>,
-    /// Cancel the queued jobs once none has been running for this long
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    queue_timeout: Option<Duration>,
-    /// Stop a job that has printed nothing for this long
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    stall_timeout: Option<Duration>,
-    /// Keep a failed job's folders and machine for `stado ssh` this long, up to 24h; it is billed
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    keep_on_failure: Option<Duration>,
+    #[command(flatten)]
+    timeouts: TimeoutOptions,
     /// The new batch's budget, in place of one as large as the old batch's
     #[arg(long, value_name = "DOLLARS|none", value_parser = arguments::budget)]
     budget: Option<Change<Money>>,
     /// Batches with a higher priority run first
     #[arg(long, value_name = "N", value_parser = values::priority, allow_negative_numbers = true)]
     priority: Option<i32>,
-    /// Run at most this many jobs at once
+    /// Run at most this many jobs concurrently
     #[arg(long, value_name = "N|none", value_parser = arguments::job_count)]
     parallel: Option<Change<u32>>,
     /// Cancel the queued jobs once this many have failed
@@ -74,7 +66,7 @@ impl Command {
         let id = self.id;
         // Reading first refuses a mistyped id without starting a coordinator.
         let page = Page { from: 0, limit: JOBS_TO_CHECK };
-        let status = session.read(async |api| api.status(Some(id), page).await).await?;
+        let status = session.call(routes::status(Some(id)), &page).await?;
         let source = workdir::source_without_results(results::batch_of(&status)?);
         let mut request = RerunRequest {
             request_key: stado_protocol::random_key()?,
@@ -85,14 +77,14 @@ impl Command {
             budget: self.budget.unwrap_or_default(),
             overrides: Overrides {
                 discard: self.discard,
-                queue_timeout: self.queue_timeout,
-                stall_timeout: self.stall_timeout,
-                keep_on_failure: self.keep_on_failure,
+                queue_timeout: self.timeouts.queue_timeout,
+                stall_timeout: self.timeouts.stall_timeout,
+                keep_on_failure: self.timeouts.keep_on_failure,
                 priority: self.priority,
                 parallel: self.parallel.unwrap_or_default(),
                 max_failures: self.max_failures.unwrap_or_default(),
                 retries: self.retries,
-                ..resources::to_overrides(self.need, context)?
+                ..request::to_overrides(self.need, context)?
             },
             profile: context.client_profile()?,
         };
@@ -108,7 +100,7 @@ impl Command {
             changed = Some(source.path);
         }
 
-        let submitted = session.write(async |api| api.rerun(&request).await).await?;
+        let submitted = session.call(routes::RERUN, &request).await?;
         submitted.warnings.iter().for_each(output::warn);
         if let Some(folder) = changed {
             output::warn(format!(
@@ -135,5 +127,5 @@ fn has_unused_checkpoint(status: &Status) -> bool {
 
 fn as_argument(folder: &Path) -> String {
     let is_current = std::env::current_dir().is_ok_and(|current| current == folder);
-    if is_current { ".".to_owned() } else { output::shell_quote(&folder.to_string_lossy()) }
+    if is_current { ".".to_owned() } else { stado_ops::shell_quote(&folder.to_string_lossy()) }
 }

@@ -35,7 +35,7 @@ impl Command {
         let session = context.session()?;
         let id = self.id;
         let status = session.started_jobs(id).await?;
-        unattended::warn_of(&session, &status).await;
+        unattended::warn_for_status(&session, &status).await;
         let content = if self.checkpoint {
             check_for_checkpoints(id, &status)?;
             Content::CheckpointOnly

@@ -3,19 +3,19 @@
 use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::os::unix::process::CommandExt;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 use clap::Args;
 use futures_util::future::try_join_all;
-use stado_client::Session;
+use stado_client::{Session, routes};
 use stado_model::MachineId;
 use stado_protocol::exec::{ExecInfo, ExecRequest, PortQuery};
+use tokio::io::copy_bidirectional;
 use tokio::net::TcpListener;
 
 use crate::context::Context;
-use crate::failure::refused;
+use crate::failure::{exit_with, refused};
 use crate::{output, terminal};
 
 const USE_INTERVAL: Duration = Duration::from_secs(2);
@@ -44,13 +44,13 @@ struct Forward {
 }
 
 impl Command {
-    pub async fn run(self, context: &Context) -> Result<ExitCode> {
+    pub async fn run(self, context: &Context) -> Result<()> {
         let session = context.session()?;
         let command =
             (!self.command.is_empty()).then(|| stado_model::Command::of(self.command).to_string());
         let request = ExecRequest { id: self.id, command };
         let ExecInfo { name, machine, secrets, local_line } =
-            session.operate(async |api| api.exec_info(&request).await).await?;
+            session.call(routes::EXEC_INFO, &request).await?;
         let ExecRequest { id, command } = request;
         if !secrets.is_empty() && !self.no_shell {
             let secrets = secrets.join(", ");
@@ -63,7 +63,7 @@ impl Command {
             let mut shell = std::process::Command::new("/bin/sh");
             return Err(shell.arg("-c").arg(line).exec()).context("cannot start a shell");
         }
-        let mut shell = session.operate(async |api| api.open_shell(&id).await).await?;
+        let mut shell = session.open_shell(&id).await?;
         let mut forwards = Vec::new();
         for Forward { local_port, host, port } in self.forward {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, local_port)).await;
@@ -85,7 +85,7 @@ impl Command {
             }
         };
         tokio::select! {
-            code = run => Ok(code?.into()),
+            code = run => exit_with(code?),
             Err(error) = try_join_all(forwards) => Err(error),
             never = report_use(&session, machine) => match never {},
         }
@@ -99,7 +99,7 @@ async fn report_use(session: &Session, machine: Option<MachineId>) -> Infallible
     loop {
         if session.has_leader().await {
             // The next report makes up for one that fails.
-            let _ = session.read(async |api| api.report_login(machine).await).await;
+            let _ = session.call(routes::REPORT_LOGIN.at(machine.0), &()).await;
         }
         tokio::time::sleep(USE_INTERVAL).await;
     }
@@ -109,11 +109,9 @@ async fn forward_port(session: &Session, listener: TcpListener, to: PortQuery) -
     loop {
         let (mut local, _) = listener.accept().await.context("cannot accept a connection")?;
         let _ = local.set_nodelay(true);
-        match session.operate(async |api| api.open_port(&to).await).await {
+        match session.open_port(&to).await {
             Ok(mut remote) => {
-                tokio::spawn(async move {
-                    tokio::io::copy_bidirectional(&mut local, &mut remote).await
-                });
+                tokio::spawn(async move { copy_bidirectional(&mut local, &mut remote).await });
             }
             Err(error) => output::warn(error),
         }

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::Args;
 use indicatif::HumanBytes;
 use jiff::Timestamp;
-use stado_client::Session;
+use stado_client::{Session, routes};
 use stado_model::{GpuUse, JobState, Stage, Target, Transfer};
 use stado_protocol::{JobStatus, MachineStatus, Page, Status};
 
@@ -24,50 +23,40 @@ const MAX_TRANSFERS: usize = 3;
 /// A transfer's rate is measured over this time.
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 
-#[derive(Args)]
-pub struct Command {
-    /// A batch, such as b7, or a job, such as b7.0
-    id: Option<Target>,
-}
-
-impl Command {
-    pub async fn run(self, context: &Context) -> Result<()> {
-        let session = context.session()?;
-        let page = Page { from: 0, limit: MAX_ROWS };
-        let status = match self.id {
-            Some(target) if context.json => session.all_jobs(target).await?,
-            None if !context.json => {
-                session.read(async |api| api.progress(None, page).await).await?
-            }
-            target => session.read(async |api| api.status(target, page).await).await?,
-        };
-        let details = match self.id {
-            _ if context.json => Vec::new(),
-            Some(target) => details(&session, target, &status).await?,
-            None => activities(&session, &status).await?,
-        };
-        context.report(&status, || {
-            let limits = status.batches.first().filter(|_| self.id.is_some()).and_then(limits);
-            let limits = limits.map(|limits| format!("\n{limits}")).unwrap_or_default();
-            let mut parts = vec![format!("{}{limits}", status.counts)];
-            let blocker = status.queue.pause_message().filter(|_| status.counts.queued == 0);
-            parts.extend(blocker.map(str::to_owned));
-            parts.extend(if self.id.is_some() { jobs(&status) } else { summary(&status) });
-            parts.extend(gpu_use(&status).into_iter().chain(details));
-            let errors = status.providers.iter().map(|provider| provider.error.clone());
-            parts.extend(errors.filter(|_| self.id.is_none()));
-            parts.join("\n\n")
-        })?;
-        unattended::warn_of(&session, &status).await;
-        Ok(())
-    }
+pub async fn run(context: &Context, id: Option<Target>) -> Result<()> {
+    let session = context.session()?;
+    let page = Page { from: 0, limit: MAX_ROWS };
+    let status = match id {
+        Some(target) if context.json => session.all_jobs(target).await?,
+        None if !context.json => session.call(routes::progress(None), &page).await?,
+        target => session.call(routes::status(target), &page).await?,
+    };
+    let details = match id {
+        _ if context.json => Vec::new(),
+        Some(target) => details(&session, target, &status).await?,
+        None => activities(&session, &status).await?,
+    };
+    context.report(&status, || {
+        let limits = status.batches.first().filter(|_| id.is_some()).and_then(limits);
+        let limits = limits.map(|limits| format!("\n{limits}")).unwrap_or_default();
+        let mut parts = vec![format!("{}{limits}", status.counts)];
+        let blocker = status.queue.pause_message().filter(|_| status.counts.queued == 0);
+        parts.extend(blocker.map(str::to_owned));
+        parts.extend(if id.is_some() { jobs(&status) } else { summary(&status) });
+        parts.extend(gpu_use(&status).into_iter().chain(details));
+        let errors = status.providers.iter().map(|provider| provider.error.clone());
+        parts.extend(errors.filter(|_| id.is_none()));
+        parts.join("\n\n")
+    })?;
+    unattended::warn_for_status(&session, &status).await;
+    Ok(())
 }
 
 /// The paragraphs below the table of a batch or a job.
 async fn details(session: &Session, target: Target, status: &Status) -> Result<Vec<String>> {
     let mut parts = Vec::new();
     if status.counts.running > 0 {
-        let notable = session.read(async |api| api.notable(target).await).await?;
+        let notable = session.call(routes::NOTABLE.at(target), &()).await?;
         parts = activities(session, &notable).await?;
     }
     parts.extend(status.failed_machines.last().and_then(describe::failed_machine));

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
-use stado_client::Session;
+use stado_client::{Session, routes};
 use stado_core::Money;
 use stado_model::{Change, Role};
-use stado_protocol::{Token, TokenRequest, user_name};
+use stado_protocol::{Token, TokenBudget, TokenRequest, user_name};
 
 use crate::arguments;
 use crate::context::Context;
@@ -35,7 +35,7 @@ pub enum Command {
         #[arg(value_name = "DOLLARS|none", value_parser = arguments::budget)]
         daily: Change<Money>,
     },
-    /// Revoke a token at once; its jobs continue, within its budget
+    /// Revoke a token immediately; its jobs continue, within its budget
     Revoke {
         /// The token's user
         name: String,
@@ -51,18 +51,18 @@ impl Command {
                 let secret = stado_protocol::random_key()?;
                 let request =
                     TokenRequest { role, daily_budget, digest: Token::digest_of(&secret) };
-                let created =
-                    session.write(async |api| api.create_token(&name, &request).await).await?;
+                let created = session.call(routes::CREATE_TOKEN.at(&name), &request).await?;
                 let token = Token { pin: created.pin, secret }.to_string();
                 output::note(format!("This is not shown again. {}", usage(context, &name)));
-                context
-                    .report(&json!({"name": name, "role": role, "token": token}), || token.clone())
+                context.report(&json!({"name": name, "role": role, "token": token}), || token)
             }
             Self::Ls => list(context, &session).await,
             Self::Budget { name, daily } => {
                 let name = user_name(&name)?;
                 let daily = if let Change::Set(limit) = daily { Some(limit) } else { None };
-                session.write(async |api| api.set_token_budget(&name, daily).await).await?;
+                session
+                    .call(routes::SET_TOKEN_BUDGET.at(&name), &TokenBudget { daily_budget: daily })
+                    .await?;
                 let usd = daily.map(Money::as_dollars);
                 context.report(&json!({"name": name, "daily_budget_usd": usd}), || match daily {
                     Some(limit) => format!("{name} may spend {limit} in any 24 hours."),
@@ -71,12 +71,11 @@ impl Command {
             }
             Self::Revoke { name } => {
                 let name = user_name(&name)?;
-                session.write(async |api| api.revoke_token(&name).await).await?;
-                context.report(&json!({"name": name, "revoked": true}), || {
-                    format!(
-                        "Revoked the token of {name}. Their jobs continue until `stado cancel`."
-                    )
-                })
+                session.call(routes::REVOKE_TOKEN.at(&name), &()).await?;
+                let text = format!(
+                    "Revoked the token of {name}. Their jobs continue until `stado cancel`."
+                );
+                context.report(&json!({"name": name, "revoked": true}), || text)
             }
         }
     }
@@ -96,7 +95,7 @@ fn usage(context: &Context, name: &str) -> String {
 }
 
 async fn list(context: &Context, session: &Session) -> Result<()> {
-    let tokens = session.read(async |api| api.tokens().await).await?;
+    let tokens = session.call(routes::TOKENS, &()).await?.tokens;
     context.report(&json!({"tokens": tokens}), || {
         if tokens.is_empty() {
             return "Nobody has a token. Make one with `stado token create NAME`.".to_owned();

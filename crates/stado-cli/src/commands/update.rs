@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use clap::{ArgGroup, Args};
+use stado_client::routes;
 use stado_core::Money;
 use stado_model::{Change, Target, Update};
 use stado_options::values;
@@ -23,7 +24,7 @@ pub struct Command {
     #[arg(long, group = "change", value_name = "N", value_parser = values::priority)]
     #[arg(allow_negative_numbers = true)]
     priority: Option<i32>,
-    /// Run at most this many jobs at once; running jobs are not stopped
+    /// Run at most this many jobs concurrently; running jobs are not stopped
     #[arg(long, group = "change", value_name = "N|none", value_parser = job_count)]
     parallel: Option<Change<u32>>,
     /// Resume a batch that paused because its first jobs all failed
@@ -41,9 +42,8 @@ impl Command {
         let id = self.id.batch();
         let before = session.summary(Some(self.id)).await?;
         if self.id != Target::Batch(id) && before.batches.iter().any(|it| it.counts.total() > 1) {
-            return Err(refused(format!(
-                "limits belong to a whole batch; run `stado update {id}`"
-            )));
+            let problem = format!("limits belong to a whole batch; run `stado update {id}`");
+            return Err(refused(problem));
         }
         let update = Update {
             budget: self.budget.unwrap_or_default(),
@@ -52,7 +52,7 @@ impl Command {
             resume: self.resume,
             discard: self.discard,
         };
-        session.write(async |api| api.update(id, update.clone()).await).await?;
+        session.call(routes::UPDATE.at(id), &update).await?;
         let batch = session.summary(Some(Target::Batch(id))).await?.batches.pop();
         context.report(&batch, || {
             let limits = batch.as_ref().and_then(describe::limits);

@@ -4,14 +4,16 @@ use std::time::Duration;
 
 use indicatif::HumanBytes;
 use jiff::Timestamp;
-use stado_model::{Stage, Transfer};
+use stado_model::{JobState, Stage, Transfer};
 use stado_protocol::{BatchStatus, JobStatus, MachineStatus};
 
 use crate::output::{self, dollars, time_between};
 
 /// One line on how a job ended.
 pub fn outcome(job: &JobStatus) -> String {
-    let reason = job.reason.as_ref().filter(|reason| *reason != job.state.as_str());
+    // The reason of a job that stopped when it was cancelled only repeats its state.
+    let has_reported = job.history.last().is_some_and(|attempt| attempt.log_bytes.is_some());
+    let reason = job.reason.as_ref().filter(|_| job.state != JobState::Cancelled || !has_reported);
     let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
     let time = running_time(job).map(|time| format!(" after {time}")).unwrap_or_default();
     format!("{} {}{reason}{time}", job.id, job.state.as_str())
@@ -87,8 +89,6 @@ pub fn short(text: &str) -> String {
 }
 
 pub fn note_pending_release(MachineStatus { name, status_note, .. }: &MachineStatus) {
-    output::note(format!(
-        "{name}: {}",
-        status_note.as_deref().unwrap_or("waiting for its release")
-    ));
+    let note = status_note.as_deref().unwrap_or("waiting for its release");
+    output::note(format!("{name}: {note}"));
 }

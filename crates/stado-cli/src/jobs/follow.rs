@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context as _, Result};
-use stado_client::{Session, first_unstarted};
+use stado_client::{Session, first_unstarted, routes};
 use stado_model::{Activity, AttemptId, Stage, Target};
 use stado_protocol::{AttemptStatus, JobStatus, Page, Status};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
@@ -19,62 +19,54 @@ use crate::progress::Progress;
 /// line.
 const RESET_TERMINAL: &str = "\x1b[0m\x1b[?25h\x1b[J";
 
-/// It keeps its position between calls, so dropping a call midway repeats and loses nothing.
+pub type Sink<'a> = &'a mut (dyn AsyncWrite + Unpin);
+
+/// Prints logs. It keeps its position between calls, so a call that is dropped midway repeats and
+/// loses nothing.
 pub struct Follower<'a> {
     session: &'a Session,
     target: Target,
     /// Writes are asynchronous, so that a stalled reader cannot delay a signal.
-    sink: &'a mut (dyn AsyncWrite + Unpin),
+    sink: Sink<'a>,
     /// Whether the log is redirected, so that the user sees only the notes.
     pub is_log_elsewhere: bool,
     /// Set by `run`, which reports each step, and keeps following after the output pipe is closed.
     pub steps: Option<Steps>,
+    at: Position,
+    pub monitor: Monitor<'a>,
+    pub progress: Progress,
+}
+
+/// How far the logs have been printed.
+#[derive(Default)]
+struct Position {
+    next_index: u32,
+    /// The attempt being printed, and how many of its bytes have been printed.
+    printing: Option<(AttemptId, u64)>,
+    /// The last attempt that was printed to its end.
+    printed: Option<AttemptId>,
     /// The last reported stage of the attempt being printed.
     stage: Option<Stage>,
-    has_reader: bool,
+    is_pipe_closed: bool,
     /// Whether the last byte printed, on either stream, was other than a line break.
     is_mid_line: bool,
     /// The same for the log alone. A note does not end the log's line.
     is_log_mid_line: bool,
     /// Whether an escape sequence has been printed since the last note.
     has_escapes: bool,
-    next_index: u32,
-    /// The attempt being printed, and how much of it has been.
-    printing: Option<(AttemptId, u64)>,
-    /// The last attempt that was printed to its end.
-    printed: Option<AttemptId>,
-    pub monitor: Monitor<'a>,
-    pub progress: Progress,
 }
 
 impl<'a> Follower<'a> {
-    pub fn new(
-        session: &'a Session,
-        target: Target,
-        sink: &'a mut (dyn AsyncWrite + Unpin),
-    ) -> Self {
-        Self {
-            session,
-            target,
-            sink,
-            is_log_elsewhere: false,
-            steps: None,
-            stage: None,
-            has_reader: true,
-            is_mid_line: false,
-            is_log_mid_line: false,
-            has_escapes: false,
-            next_index: 0,
-            printing: None,
-            printed: None,
-            monitor: Monitor::new(session, target),
-            progress: Progress::new(),
-        }
+    pub fn new(session: &'a Session, target: Target, sink: Sink<'a>) -> Self {
+        let monitor = Monitor::new(session, target);
+        let progress = Progress::new();
+        let at = Position::default();
+        Self { session, target, sink, is_log_elsewhere: false, steps: None, at, monitor, progress }
     }
 
-    /// Prints until every job has ended.
-    pub async fn follow(&mut self) -> Result<()> {
-        while !self.print(true).await? {
+    /// Prints what there is so far, and with `follow` continues until every job has ended.
+    pub async fn print_logs(&mut self, follow: bool) -> Result<()> {
+        while !self.print(follow).await? {
             let notices = self.monitor.next_change().await?;
             self.announce(notices).await;
         }
@@ -84,19 +76,13 @@ impl<'a> Follower<'a> {
         self.flush().await
     }
 
-    /// Prints what there is so far.
-    pub async fn print_all(&mut self) -> Result<()> {
-        self.print(false).await?;
-        Ok(())
-    }
-
     /// Writes to standard error, on a line of its own where the two streams share a terminal.
     pub fn note(&mut self, message: impl Display) {
         self.progress.clear();
-        if std::mem::take(&mut self.is_mid_line) {
+        if std::mem::take(&mut self.at.is_mid_line) {
             output::note("");
         }
-        if std::mem::take(&mut self.has_escapes) && io::stderr().is_terminal() {
+        if std::mem::take(&mut self.at.has_escapes) && io::stderr().is_terminal() {
             let _ = io::stderr().write_all(RESET_TERMINAL.as_bytes());
         }
         output::note(message);
@@ -106,20 +92,19 @@ impl<'a> Follower<'a> {
     async fn print(&mut self, stop_at_unfinished: bool) -> Result<bool> {
         let mut limit = 16;
         loop {
-            let page = Page { from: self.next_index, limit };
+            let page = Page { from: self.at.next_index, limit };
             let target = Some(self.target);
-            let status = self.session.read(async |api| api.progress(target, page).await).await?;
+            let status = self.session.call(routes::progress(target), &page).await?;
             let is_sweep = status.counts.total() > 1;
-            for step in
-                self.steps.as_mut().map(|it| it.new_machine_steps(&status)).unwrap_or_default()
-            {
+            let steps = self.steps.as_mut().map(|steps| steps.new_machine_steps(&status));
+            for step in steps.unwrap_or_default() {
                 self.step(step).await;
             }
             for job in &status.jobs {
                 for attempt in &job.history {
                     self.print_attempt(job, attempt, is_sweep).await?;
                 }
-                if !self.has_reader && self.steps.is_none() {
+                if self.at.is_pipe_closed && self.steps.is_none() {
                     return Ok(true);
                 }
                 if stop_at_unfinished && !job.state.is_final() {
@@ -128,10 +113,11 @@ impl<'a> Follower<'a> {
                     self.show_progress(job, &status).await;
                     return Ok(false);
                 }
-                self.next_index = job.id.index + 1;
+                self.at.next_index = job.id.index + 1;
             }
             let may_start_more = stop_at_unfinished && status.counts.unfinished() > 0;
-            let is_past_the_logs = self.next_index >= first_unstarted(&status) && !may_start_more;
+            let is_past_the_logs =
+                self.at.next_index >= first_unstarted(&status) && !may_start_more;
             if status.jobs.len() < limit as usize || is_past_the_logs {
                 return Ok(true);
             }
@@ -146,10 +132,10 @@ impl<'a> Follower<'a> {
         is_sweep: bool,
     ) -> Result<()> {
         let id = attempt.id;
-        if Some(id) <= self.printed {
+        if Some(id) <= self.at.printed {
             return Ok(());
         }
-        let started = self.printing.filter(|(printing, _)| *printing == id);
+        let started = self.at.printing.filter(|(printing, _)| *printing == id);
         let mut offset = started.map_or(0, |(_, offset)| offset);
         if started.is_none() {
             if id.number > 1 {
@@ -163,19 +149,19 @@ impl<'a> Follower<'a> {
                 }
             }
             let reports_stages = !is_sweep && (self.steps.is_some() || id.number > 1);
-            self.stage = (!reports_stages).then_some(Stage::Running);
+            self.at.stage = (!reports_stages).then_some(Stage::Running);
             if reports_stages {
                 self.monitor.reset_waiting();
             }
         }
-        self.printing = Some((id, offset));
+        self.at.printing = Some((id, offset));
         let mut activity = attempt.activity.clone();
-        while self.has_reader && attempt.log_bytes.is_none_or(|end| offset < end) {
-            let mut part = self.session.read(async |api| api.log(id, offset).await).await?;
+        while !self.at.is_pipe_closed && attempt.log_bytes.is_none_or(|end| offset < end) {
+            let mut part = self.session.log(id, offset).await?;
             if part.is_empty() {
                 break;
             }
-            if self.stage != Some(Stage::Running) {
+            if self.at.stage != Some(Stage::Running) {
                 // Read the activity after the log, so that a stage that began within this part is
                 // not missed.
                 activity = self.activity_of(id).await?;
@@ -192,13 +178,13 @@ impl<'a> Follower<'a> {
                 self.note(heading(job, id));
             }
             self.progress.clear();
-            self.has_escapes |= part.contains(&0x1b);
-            while self.has_reader && !part.is_empty() {
+            self.at.has_escapes |= part.contains(&0x1b);
+            while !self.at.is_pipe_closed && !part.is_empty() {
                 let written = self.write(&part).await?;
-                self.is_mid_line = !part.split_to(written).ends_with(b"\n");
-                self.is_log_mid_line = self.is_mid_line;
+                self.at.is_mid_line = !part.split_to(written).ends_with(b"\n");
+                self.at.is_log_mid_line = self.at.is_mid_line;
                 offset += written as u64;
-                self.printing = Some((id, offset));
+                self.at.printing = Some((id, offset));
             }
             self.flush().await?;
         }
@@ -206,13 +192,13 @@ impl<'a> Follower<'a> {
             Some(activity) if activity.log_offset <= offset => {
                 self.report_stage(attempt, activity.stage).await
             }
-            None if attempt.log_bytes.is_some() && self.stage.is_none() => {
+            None if attempt.log_bytes.is_some() && self.at.stage.is_none() => {
                 self.report_stage(attempt, Stage::Running).await;
             }
             _ => {}
         }
         if attempt.ended_at.is_some() {
-            self.printed = Some(id);
+            self.at.printed = Some(id);
             // Two jobs must not share a line.
             if is_sweep {
                 self.end_line().await?;
@@ -225,10 +211,10 @@ impl<'a> Follower<'a> {
     }
 
     async fn end_line(&mut self) -> Result<()> {
-        if self.is_log_mid_line {
+        if self.at.is_log_mid_line {
             self.write(b"\n").await?;
-            self.is_mid_line = false;
-            self.is_log_mid_line = false;
+            self.at.is_mid_line = false;
+            self.at.is_log_mid_line = false;
             self.flush().await?;
         }
         Ok(())
@@ -241,7 +227,7 @@ impl<'a> Follower<'a> {
     }
 
     async fn flush(&mut self) -> Result<()> {
-        if self.has_reader {
+        if !self.at.is_pipe_closed {
             let flushed = self.sink.flush().await;
             self.unless_closed(flushed)?;
         }
@@ -252,7 +238,7 @@ impl<'a> Follower<'a> {
     fn unless_closed<T>(&mut self, result: io::Result<T>) -> Result<Option<T>> {
         match result {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                self.has_reader = false;
+                self.at.is_pipe_closed = true;
                 Ok(None)
             }
             result => result.map(Some).context("cannot write to standard output"),
@@ -261,14 +247,13 @@ impl<'a> Follower<'a> {
 
     async fn activity_of(&self, id: AttemptId) -> Result<Option<Activity>> {
         let job = Some(Target::Job(id.job));
-        let status =
-            self.session.read(async |api| api.progress(job, Page::default()).await).await?;
+        let status = self.session.call(routes::progress(job), &Page::default()).await?;
         let mut attempts = status.jobs.into_iter().flat_map(|job| job.history);
         Ok(attempts.find(|attempt| attempt.id == id).and_then(|attempt| attempt.activity))
     }
 
     async fn report_stage(&mut self, attempt: &AttemptStatus, stage: Stage) {
-        if Some(stage) <= self.stage {
+        if Some(stage) <= self.at.stage {
             return;
         }
         let doing = match stage {
@@ -279,7 +264,7 @@ impl<'a> Follower<'a> {
         };
         let AttemptStatus { id, machine, provider, .. } = attempt;
         self.step(format!("{}: {doing} {machine} ({provider})", id.job)).await;
-        self.stage = Some(stage);
+        self.at.stage = Some(stage);
     }
 
     async fn step(&mut self, mut step: String) {
@@ -291,8 +276,9 @@ impl<'a> Follower<'a> {
 
     async fn show_progress(&mut self, job: &JobStatus, status: &Status) {
         // A bar would overwrite a partial line that the job has printed.
-        let Some(steps) = self.steps.as_mut().filter(|_| !self.is_mid_line) else { return };
-        let is_before_output = status.counts.running == 0 || self.stage <= Some(Stage::Uploading);
+        let Some(steps) = self.steps.as_mut().filter(|_| !self.at.is_mid_line) else { return };
+        let is_before_output =
+            status.counts.running == 0 || self.at.stage <= Some(Stage::Uploading);
         if let Some((what, transfer)) = describe::transfer_of(job) {
             self.progress.transfer(what, transfer);
         } else if status.counts.total() > 1 {
@@ -304,8 +290,8 @@ impl<'a> Follower<'a> {
 
     async fn announce(&mut self, notices: Vec<Notice>) {
         for notice in notices {
-            let is_shown = self.has_reader && !self.is_log_elsewhere;
-            let shown = self.printing.map(|(attempt, _)| attempt.job).filter(|_| is_shown);
+            let is_shown = !self.at.is_pipe_closed && !self.is_log_elsewhere;
+            let shown = self.at.printing.map(|(attempt, _)| attempt.job).filter(|_| is_shown);
             match notice {
                 Notice::Checkpoint(job, _) if Some(job) == shown => {}
                 Notice::Waiting(_) | Notice::Machine(_) => self.step(notice.into_line()).await,

@@ -3,10 +3,12 @@
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
+use stado_content::{MAX_WORKDIR, list_workdir};
 use stado_model::WorkdirSource;
+use stado_ops::shell_quote;
 use stado_protocol::{BatchStatus, JobStatus};
 
-use crate::output::{join, shell_quote};
+use crate::output::join;
 
 const NOT_FOUND: i32 = 127;
 const NOT_EXECUTABLE: i32 = 126;
@@ -17,7 +19,10 @@ pub fn for_failure(batch: &BatchStatus, job: &JobStatus, lines: &[String]) -> Op
     // After a timeout or a signal, the last lines are not the cause.
     let code = job.exit_code.filter(|code| (1..=NOT_FOUND).contains(code) && *code != TIMED_OUT)?;
     let folder = batch.source.as_ref().map(|source| Folder { source, batch });
-    let failure = recognise(code, lines)?;
+    // No shell reports on a program that the agent starts directly.
+    let command = shlex::split(job.command.as_ref().unwrap_or(&batch.command)).unwrap_or_default();
+    let program = command.first().filter(|_| code == NOT_EXECUTABLE);
+    let failure = recognise(code, lines).or(program.map(|path| Failure::NotExecutable(path)))?;
     Some(format!("hint: {}", advice(failure, folder.as_ref())?))
 }
 
@@ -61,8 +66,7 @@ fn recognise(code: i32, lines: &[String]) -> Option<Failure<'_>> {
         return subject(&[": command not found", ": not found"]).map(Failure::Command);
     }
     if code == NOT_EXECUTABLE {
-        let endings = [": Permission denied", ": permission denied; is it an executable file?"];
-        return subject(&endings).map(Failure::NotExecutable);
+        return subject(&[": Permission denied"]).map(Failure::NotExecutable);
     }
     let mentions = |words: &str| lines.iter().any(|line| line.contains(words));
     if let Some((_, name)) = last.split_once(": No module named ") {
@@ -113,10 +117,8 @@ fn advice(failure: Failure, folder: Option<&Folder>) -> Option<String> {
             if !file.is_file() || file.permissions().mode() & 0o111 != 0 {
                 return None;
             }
-            format!(
-                "{path} is not executable; run `chmod +x {}`, and submit again",
-                shell_quote(path)
-            )
+            let quoted = shell_quote(path);
+            format!("{path} is not executable; run `chmod +x {quoted}`, and submit again")
         }
         Failure::Module(name) => return module_advice(name, folder),
         Failure::File(paths) => return paths.iter().find_map(|path| folder?.why_left_out(path)),
@@ -176,10 +178,10 @@ impl Folder<'_> {
         let here = self.source.path.join(&name);
         let metadata = here.metadata().ok()?;
         let is_empty_folder = here.read_dir().is_ok_and(|mut children| children.next().is_none());
-        let is_behind_link = here.canonicalize().ok()? != here;
+        let is_behind_symlink = here.canonicalize().ok()? != here;
         if metadata.mtime() > self.batch.submitted_at.as_second()
             || is_empty_folder
-            || is_behind_link
+            || is_behind_symlink
         {
             return None;
         }
@@ -214,8 +216,7 @@ impl Folder<'_> {
 
     fn is_sent(&self, name: &Path) -> Option<bool> {
         let WorkdirSource { path, excluded, .. } = self.source;
-        let listing =
-            stado_content::list_workdir(path, excluded, stado_content::MAX_WORKDIR).ok()?;
+        let listing = list_workdir(path, excluded, MAX_WORKDIR).ok()?;
         Some(listing.contains(name))
     }
 

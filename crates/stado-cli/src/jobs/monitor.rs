@@ -5,13 +5,14 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::Result;
-use stado_client::{ChangeWatcher, Session};
+use stado_client::{ChangeWatcher, Session, routes};
 use stado_model::{AttemptId, Counts, JobId, Target};
 use stado_protocol::Status;
 use tokio::time::{Instant, sleep_until};
 
+use super::describe;
+use super::machine_problems::MachineProblems;
 use super::transfer::Sample;
-use super::{describe, machine_problems};
 use crate::output;
 use crate::progress::Progress;
 
@@ -26,7 +27,7 @@ pub enum Notice {
     Waiting(String),
     /// What is wrong with one of their machines, or with a provider.
     Machine(String),
-    /// Why a job's checkpoint is not being saved. The job's log says so too.
+    /// Why a job's checkpoint is not being saved. The job's log has the same warning.
     Checkpoint(JobId, String),
     Other(String),
 }
@@ -44,7 +45,7 @@ pub struct Monitor<'a> {
 struct Reported {
     waiting: Option<String>,
     stalled: Option<String>,
-    machine_causes: BTreeSet<String>,
+    machine_problems: MachineProblems,
     checkpoint_warnings: BTreeSet<String>,
     transfers: BTreeMap<AttemptId, ShownTransfer>,
     transfers_shown: usize,
@@ -105,7 +106,7 @@ impl<'a> Monitor<'a> {
             changed = &mut change => return Ok(changed.map(|()| Vec::new())?),
         }
         // The caller's own reads report a coordinator that does not answer.
-        let status = session.read(async |api| api.notable(*target).await).await;
+        let status = session.call(routes::NOTABLE.at(*target), &()).await;
         *next_poll = Instant::now() + POLL_INTERVAL;
         let notices = status.map(|status| reported.poll(&status)).unwrap_or_default();
         if notices.is_empty() {
@@ -143,8 +144,7 @@ impl<'a> Monitor<'a> {
 impl Reported {
     fn poll(&mut self, status: &Status) -> Vec<Notice> {
         let mut notices = Vec::from_iter(self.stalled(status));
-        let problems = machine_problems::new_in(status, &mut self.machine_causes);
-        notices.extend(problems.into_iter().map(Notice::Machine));
+        notices.extend(self.machine_problems.update(status).into_iter().map(Notice::Machine));
         notices.extend(self.waiting(status.batches.first().and_then(|it| it.waiting.as_ref())));
         for job in &status.jobs {
             if let Some(warning) = describe::checkpoint_warning(job)

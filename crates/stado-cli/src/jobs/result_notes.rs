@@ -2,7 +2,7 @@
 
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
-use stado_client::Session;
+use stado_client::{Session, routes};
 use stado_model::Target;
 use stado_protocol::{JobGroup, ResultNotes};
 
@@ -15,7 +15,7 @@ const MAX_WARNINGS: usize = 10;
 /// Reads the notes of the first `limit` jobs, or of all. An error is only a warning, because the
 /// results matter more.
 pub async fn read(session: &Session, target: Target, limit: Option<u32>) -> ResultNotes {
-    let notes = session.read(async |api| api.result_notes(target, limit).await).await;
+    let notes = session.call(routes::RESULT_NOTES.at(target), &[("limit", limit)]).await;
     notes.unwrap_or_else(|error| {
         output::warn(format!("cannot tell whether {target} left files behind: {error}"));
         ResultNotes::default()

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use stado_client::Session;
 use stado_model::{MachineId, Phase, Target};
-use stado_protocol::{CostQuery, MachineStatus, Status};
+use stado_protocol::{MachineStatus, Status};
 
 use crate::output::{dollars, time_between};
 
-/// Computing the cost reads every attempt, and a sweep can have many steps at once, so it is
+/// Computing the cost reads every attempt, and a sweep can have many steps in a short time, so it is
 /// cached.
 const COST_CACHE_TIME: Duration = Duration::from_secs(1);
 
@@ -68,8 +68,7 @@ impl Steps {
 
 /// The cost as text. An error must not stop the caller from following a job.
 pub async fn cost_of(session: &Session, target: Target) -> String {
-    let query = CostQuery { id: Some(target), ..CostQuery::default() };
-    match session.read(async |api| api.cost(query).await).await.map(|report| report.total) {
+    match session.cost(target).await {
         Ok(cost) if cost.incomplete => format!("at least {}", dollars(cost.cost_usd)),
         Ok(cost) => dollars(cost.cost_usd),
         Err(_) => "an unknown sum".to_owned(),

@@ -24,10 +24,10 @@ pub struct Sample {
 
 impl Sample {
     pub fn all_in(status: &Status) -> Vec<Self> {
-        status.jobs.iter().filter_map(|job| Self::of(job, status)).collect()
+        status.jobs.iter().filter_map(|job| Self::new(job, status)).collect()
     }
 
-    fn of(job: &JobStatus, status: &Status) -> Option<Self> {
+    fn new(job: &JobStatus, status: &Status) -> Option<Self> {
         let attempt = job.history.last().filter(|attempt| attempt.ended_at.is_none())?;
         let activity = attempt.activity.as_ref().filter(|it| is_returning_large_results(it))?;
         let machine = status.machines.iter().find(|machine| machine.name == attempt.machine);
@@ -40,7 +40,7 @@ impl Sample {
         })
     }
 
-    /// Says which files are large, and what to do about it.
+    /// Lists which files are large, and what to do about it.
     pub fn introduction(&self) -> String {
         let job = self.attempt.job;
         let mut text = format!("{job} is returning large results");

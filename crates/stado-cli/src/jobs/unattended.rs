@@ -13,14 +13,14 @@ use super::describe;
 use crate::context::Context;
 use crate::output::{self, counted, dollars};
 
-/// Like [`warn_of`], for a command that has not read a status.
+/// Like [`warn_for_status`], for a command that has not read a status.
 pub async fn warn(session: &Session) -> Result<()> {
-    warn_of(session, &session.summary(None).await?).await;
+    warn_for_status(session, &session.summary(None).await?).await;
     Ok(())
 }
 
 /// Warns if there is work in `status` that no coordinator is doing.
-pub async fn warn_of(session: &Session, status: &Status) {
+pub async fn warn_for_status(session: &Session, status: &Status) {
     if let Some(cause) = &status.stalled {
         output::warn(describe::stalled(cause));
     }
@@ -30,20 +30,21 @@ pub async fn warn_of(session: &Session, status: &Status) {
     }
     let consequence = match status.machines.len() {
         0 => "no job starts and no result is collected".to_owned(),
-        count => format!(
-            "nobody is watching or will release {}, billing {} an hour whatever the budget",
-            counted(count, "machine"),
-            dollars(
-                status.machines.iter().map(|machine| machine.usd_per_hour).sum::<Option<f64>>()
+        count => {
+            let price: Option<f64> = status.machines.iter().map(|it| it.usd_per_hour).sum();
+            format!(
+                "nobody is watching or will release {}, billing {} an hour whatever the budget",
+                counted(count, "machine"),
+                dollars(price)
             )
-        ),
+        }
     };
     output::warn(format!("no coordinator is running, so {consequence}; run `stado coordinator`"));
 }
 
-/// Warns about what would keep billing if this computer slept. Prints nothing if no machine is held
-/// or can be rented for `batch`, or if the coordinator is on another host.
-pub async fn warn_of_sleep(context: &Context, session: &Session, batch: BatchId) {
+/// Warns about what would keep billing if this computer slept. Prints nothing if no machine is
+/// rented or can be rented for `batch`, or if the coordinator is on another host.
+pub async fn warn_about_sleep(context: &Context, session: &Session, batch: BatchId) {
     if !session.has_coordinator().await {
         return;
     }
@@ -68,19 +69,19 @@ pub async fn warn_of_sleep(context: &Context, session: &Session, batch: BatchId)
 }
 
 fn describe_billing<'a>(
-    held: &[MachineStatus],
+    rented: &[MachineStatus],
     vendor: impl Fn(&str) -> Option<&'a Descriptor>,
     after: Duration,
 ) -> String {
     let mut by_vendor: BTreeMap<&str, Vec<&MachineStatus>> = BTreeMap::new();
-    for machine in held {
+    for machine in rented {
         by_vendor.entry(&machine.provider).or_default().push(machine);
     }
     let mut text = format!(
         "If this computer sleeps, as with its lid shut, {} would keep billing {}, whatever the \
          budget:",
-        counted(held.len(), "machine"),
-        hourly(&Vec::from_iter(held))
+        counted(rented.len(), "machine"),
+        hourly(&Vec::from_iter(rented))
     );
     let after = format_duration(after);
     let stops =

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
-use indicatif::{HumanBytes, ProgressBar};
-use stado_client::{Session, UploadProgress, workdir};
-use stado_content::{ArchiveError, Listing};
+use indicatif::HumanBytes;
+use stado_client::{Session, UploadEvent, workdir};
+use stado_content::{ArchiveError, Listing, list_input, list_workdir};
 use stado_core::Size;
 use stado_model::{Bundle, JobSpec, WorkdirSource};
 use stado_options::values::Input;
@@ -50,13 +50,12 @@ impl Data {
         blocking(move || {
             let mut input_bytes = 0;
             for path in &inputs {
-                input_bytes += stado_content::list_input(path, &excluded)?.bytes();
+                input_bytes += list_input(path, &excluded)?.bytes();
             }
             excluded.extend(inputs);
             // A real submit reports why a folder cannot be sent.
-            let listing = workdir.and_then(|(path, limit)| {
-                stado_content::list_workdir(&path, &excluded, limit).ok()
-            });
+            let listing =
+                workdir.and_then(|(path, limit)| list_workdir(&path, &excluded, limit).ok());
             Ok(JobSpec::disk_for_data(listing.map_or(0, |it| it.bytes()), input_bytes))
         })
         .await
@@ -88,7 +87,7 @@ impl Data {
         for Input { name, path } in self.inputs {
             let root = path.clone();
             let excluded = excluded.clone();
-            let listing = blocking(move || stado_content::list_input(&root, &excluded)).await?;
+            let listing = blocking(move || list_input(&root, &excluded)).await?;
             let bundle = upload(session, listing, &format!("input {name}"), &path).await?;
             spec.inputs.insert(name, bundle);
         }
@@ -132,7 +131,7 @@ async fn upload_workdir(
     excluded: Vec<PathBuf>,
 ) -> Result<(Bundle, Option<WorkdirSource>)> {
     let (listing, ignored, source) = blocking(move || {
-        let listing = stado_content::list_workdir(&folder, &excluded, limit)?;
+        let listing = list_workdir(&folder, &excluded, limit)?;
         let ignored = listing.large_and_ignored(&excluded);
         let source = workdir::source_of(&listing, &folder, &excluded);
         Ok((listing, ignored, source))
@@ -173,28 +172,17 @@ async fn upload(session: &Session, listing: Listing, what: &str, root: &Path) ->
         ));
     }
     let bar = progress::byte_bar(format!("Sending the {what}"), listing.bytes());
-    let watcher = UploadBar { bar: bar.clone(), read: AtomicU64::new(0) };
-    let uploaded = session.upload(listing, Arc::new(watcher)).await;
+    let shown = bar.clone();
+    let total_read = AtomicU64::new(0);
+    let on_event = move |event| match event {
+        UploadEvent::Read(bytes) => {
+            let read = total_read.fetch_add(bytes, Ordering::Relaxed) + bytes;
+            shown.set_message(format!("({} read)", HumanBytes(read)));
+        }
+        UploadEvent::Sent(bytes) => shown.inc(bytes),
+        UploadEvent::Stored(bytes) => shown.set_position(bytes),
+    };
+    let uploaded = session.upload(listing, Arc::new(on_event)).await;
     bar.finish_and_clear();
     Ok(uploaded?)
-}
-
-struct UploadBar {
-    bar: ProgressBar,
-    read: AtomicU64,
-}
-
-impl UploadProgress for UploadBar {
-    fn read(&self, bytes: u64) {
-        let read = self.read.fetch_add(bytes, Ordering::Relaxed) + bytes;
-        self.bar.set_message(format!("({} read)", HumanBytes(read)));
-    }
-
-    fn sent(&self, bytes: u64) {
-        self.bar.inc(bytes);
-    }
-
-    fn stored(&self, bytes: u64) {
-        self.bar.set_position(bytes);
-    }
 }

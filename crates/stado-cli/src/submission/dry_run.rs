@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use stado_client::Session;
+use stado_client::{Session, routes};
 use stado_core::Money;
 use stado_model::{Placement, PlannedRental, Preview, RankedOffer};
 use stado_protocol::SubmitRequest;
@@ -16,8 +16,8 @@ const MAX_SKIP_REASONS: usize = 3;
 
 /// Refuses what a submit would refuse. The request needs no working folder.
 pub async fn report(context: &Context, session: &Session, request: &SubmitRequest) -> Result<()> {
-    session.query(async |api| api.check(request).await).await?;
-    let preview = session.query(async |api| api.preview(request).await).await?;
+    session.query(routes::CHECK, request).await?;
+    let preview = session.query(routes::PREVIEW, request).await?;
     let jobs = u64::from(request.range.count());
     let rental = |(index, rental): (usize, &PlannedRental)| {
         let mut document = offers::to_json(&rental.ranked);

@@ -1,9 +1,7 @@
 //! Turns flags and files into a request for jobs, and shows what that request would rent.
 
-mod checkpoint;
 pub mod data;
 pub mod dry_run;
 pub mod offers;
 pub mod request;
-pub mod resources;
 mod variables;

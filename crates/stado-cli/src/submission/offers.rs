@@ -60,8 +60,3 @@ pub fn legend<'a>(offers: impl Iterator<Item = &'a RankedOffer> + Clone) -> Vec<
         extra_price.then(|| "+ the disk and address, which are billed beside it".to_owned());
     estimates.into_iter().chain(extra_price).collect()
 }
-
-/// Why the offer is skipped, without the details in its own row, so that rows can share a footnote.
-pub fn skip_reason(offer: &RankedOffer) -> Option<String> {
-    offer.skip_summary.clone().or_else(|| offer.skip_reason.clone())
-}

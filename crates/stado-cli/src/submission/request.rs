@@ -1,17 +1,19 @@
 //! Builds the request for a job's options, uploads the files that it names, and submits it.
 
-use std::path::Path;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use stado_client::Session;
+use stado_client::{Session, routes};
 use stado_content::table::PackedTable;
 use stado_content::{DEFAULT_MAX_WORKDIR, Discard};
 use stado_model::{Command, JobSpec, Sweep};
-use stado_options::{JobOptions, TextFile, batch_file};
-use stado_protocol::{SubmitRequest, Submitted, random_key};
+use stado_options::values::expand_home;
+use stado_options::{JobOptions, ResourceOptions, TextFile, batch_file};
+use stado_protocol::{Overrides, SubmitRequest, Submitted};
 
 use super::data::{Data, own_folders};
-use super::{checkpoint, resources, variables};
+use super::variables;
 use crate::context::Context;
 use crate::failure::refused;
 use crate::jobs::unattended;
@@ -44,7 +46,7 @@ pub async fn prepare(
     if options.shell.as_ref().is_some_and(|shell| shell.trim().is_empty()) {
         return Err(refused("--shell is empty; name a program, as in --shell zsh"));
     }
-    let checkpoint = options.checkpoint.map(|typed| checkpoint::folder(&typed, workdir.as_deref()));
+    let checkpoint = options.checkpoint.map(|typed| checkpoint_folder(&typed, workdir.as_deref()));
     let checkpoint = checkpoint.transpose()?;
     let (stored_secrets, own_secrets) = variables::secrets(&options.secret)?;
     let batch_file = options.sweep.batch.as_deref().map(read_batch_file).transpose()?;
@@ -77,20 +79,15 @@ pub async fn prepare(
         setup: options.setup,
         shell: options.shell,
         discard: options.discard,
-        queue_timeout: options.queue_timeout,
-        stall_timeout: options.stall_timeout,
-        keep_on_failure: options.keep_on_failure,
+        queue_timeout: options.timeouts.queue_timeout,
+        stall_timeout: options.timeouts.stall_timeout,
+        keep_on_failure: options.timeouts.keep_on_failure,
         retries: options.sweep.retries.unwrap_or(0),
-        ..resources::to_spec(options.resources, context, command)?
+        ..to_spec(options.resources, context, command)?
     };
-    let mut request = SubmitRequest {
-        request_key: random_key()?,
-        spec,
-        secrets: own_secrets,
-        range,
-        limits: options.sweep.limits(),
-        profile,
-    };
+    let limits = options.sweep.limits();
+    let mut request =
+        SubmitRequest { secrets: own_secrets, range, limits, ..SubmitRequest::new(spec, profile)? };
     let added_later = SOURCE_JSON_BYTES + BUNDLE_JSON_BYTES * (1 + data.inputs.len());
     if serde_json::to_vec(&request)?.len() + added_later > SubmitRequest::MAX_BYTES {
         return Err(refused(
@@ -105,12 +102,12 @@ pub async fn prepare(
         return Ok(request);
     }
 
-    session.write(async |api| api.check(&request).await).await?;
+    session.call(routes::CHECK, &request).await?;
     let mut excluded = own_folders(context);
     excluded.extend(outputs.map(Path::to_owned));
     data.send(session, excluded, &mut request.spec).await?;
     if let Some(commands) = commands {
-        session.write(async |api| api.put_table(&commands).await).await?;
+        session.upload_table(&commands).await?;
     }
     Ok(request)
 }
@@ -123,7 +120,7 @@ fn read_batch_file(path: &Path) -> Result<(PackedTable, String)> {
 }
 
 pub async fn send(session: &Session, request: &SubmitRequest) -> Result<Submitted> {
-    let submitted = session.write(async |api| api.submit(request).await).await?;
+    let submitted = session.call(routes::SUBMIT, request).await?;
     submitted.warnings.iter().for_each(output::warn);
     Ok(submitted)
 }
@@ -135,6 +132,70 @@ pub async fn report(context: &Context, session: &Session, submitted: &Submitted)
     let jobs = output::counted(jobs as usize, "job");
     output::note(format!("Queued {jobs}. Follow with `stado {follow}`."));
     context.report(submitted, || batch.to_string())?;
-    unattended::warn_of_sleep(context, session, batch).await;
+    unattended::warn_about_sleep(context, session, batch).await;
     Ok(())
+}
+
+/// A job that runs `command` with these resources.
+pub fn to_spec(options: ResourceOptions, context: &Context, command: Command) -> Result<JobSpec> {
+    let mut spec = JobSpec::new(command);
+    to_overrides(options, context)?.apply_to_spec(&mut spec);
+    Ok(spec)
+}
+
+/// Fails if no provider is enabled, or the named one is not.
+pub fn to_overrides(options: ResourceOptions, context: &Context) -> Result<Overrides> {
+    let provider = match &options.provider {
+        Some(name) if context.is_remote() => Some(context.registry.canonical(name)?),
+        Some(name) => Some(context.operator()?.job_provider(name)?),
+        None => None,
+    };
+    if !context.is_remote() {
+        context.operator()?.check_any_provider()?;
+    }
+    let (gpu, gpu_count) = options.gpu.unzip();
+    Ok(Overrides {
+        gpu,
+        gpu_count,
+        vram: options.vram,
+        min_cuda: options.min_cuda,
+        cpus: options.cpus,
+        memory: options.memory,
+        disk: options.disk,
+        spot: options.spot.then_some(true),
+        provider: provider.map(str::to_owned),
+        image: options.image,
+        max_price: options.max_price,
+        placement: options.placement,
+        timeout: options.timeout,
+        ..Overrides::default()
+    })
+}
+
+/// The folder that `--checkpoint` names, relative to the working folder.
+fn checkpoint_folder(typed: &str, workdir: Option<&Path>) -> Result<String> {
+    let Some(root) = workdir.and_then(|folder| folder.canonicalize().ok()) else {
+        return JobSpec::checkpoint_folder(typed).map_err(refused);
+    };
+    let path = expand_home(typed);
+    let inside = if path.is_absolute() { relative_to(&root, &path) } else { None };
+    let inside = inside.as_deref().and_then(Path::to_str).unwrap_or(typed);
+    let folder = JobSpec::checkpoint_folder(inside).map_err(refused)?;
+    let is_file = match root.join(&folder).metadata() {
+        Ok(found) => !found.is_dir(),
+        Err(error) => error.kind() == ErrorKind::NotADirectory,
+    };
+    if is_file {
+        return Err(refused(format!(
+            "--checkpoint: {folder:?} is a file, or lies below one; name a folder, and have the \
+             script save into it"
+        )));
+    }
+    Ok(folder)
+}
+
+/// `path` may reach `root` through a symlink, and need not exist.
+fn relative_to(root: &Path, path: &Path) -> Option<PathBuf> {
+    let is_root = |folder: &&Path| folder.canonicalize().is_ok_and(|real| real == root);
+    path.strip_prefix(path.ancestors().find(is_root)?).ok().map(Path::to_owned)
 }

@@ -14,7 +14,7 @@ use crate::context::Context;
 use crate::failure::refused;
 use crate::output;
 
-/// A flag wins over the files, and a later file over an earlier one. `is_taken` says whether
+/// A flag wins over the files, and a later file over an earlier one. `is_taken` returns whether
 /// another flag, such as `--secret`, gives a name.
 pub fn env(
     context: &Context,
@@ -49,7 +49,7 @@ pub fn env(
     Ok(env)
 }
 
-/// Under the env store, a project's `.env` file often holds a vendor's key too.
+/// Under the env store, a project's `.env` file often contains a vendor's key too.
 fn is_own_credential(context: &Context, name: &str) -> bool {
     context.profile().is_ok_and(|profile| profile.credential_store == CredentialStore::Env)
         && is_credential_variable(name, &context.registry)

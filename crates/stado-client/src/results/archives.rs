@@ -11,6 +11,7 @@ use stado_protocol::{ApiError, AttemptStatus, BatchStatus, ErrorCode, JobStatus}
 
 use super::Fetch;
 use super::report::{FetchError, FetchEvent, Result, cannot};
+use crate::routes;
 use crate::session::Session;
 
 /// Where the files of `$STADO_CHECKPOINT_DIR` go in the results.
@@ -45,7 +46,7 @@ impl Archive {
 }
 
 /// A job's archives in unpacking order. Each one overwrites files of those before it.
-pub fn of_job(batch: &BatchStatus, job: &JobStatus, content: Content) -> Vec<Archive> {
+pub fn for_job(batch: &BatchStatus, job: &JobStatus, content: Content) -> Vec<Archive> {
     let checkpoint = job.checkpoint.as_ref().filter(|_| needs_checkpoint(job, content));
     let checkpoint = checkpoint.map(|checkpoint| Archive::Checkpoint {
         archive: checkpoint.archive.clone(),
@@ -59,7 +60,7 @@ pub fn of_job(batch: &BatchStatus, job: &JobStatus, content: Content) -> Vec<Arc
 }
 
 /// The outputs of the jobs that a rerun with `--resume` continued from, oldest first.
-pub async fn of_earlier_runs(session: &Session, job: &JobStatus) -> Result<Vec<Archive>> {
+pub async fn for_earlier_runs(session: &Session, job: &JobStatus) -> Result<Vec<Archive>> {
     let source_of = |job: &JobStatus| {
         job.checkpoint.as_ref()?.resumed_from.filter(|source| source.batch < job.id.batch)
     };
@@ -134,7 +135,7 @@ impl Fetch<'_> {
             Archive::Outputs { attempt, bytes } => {
                 let read = async |offset| {
                     let part =
-                        self.session.read(async |api| api.outputs(*attempt, offset).await).await?;
+                        self.session.call(routes::OUTPUTS.at(attempt).at(offset), &()).await?;
                     if part.is_empty() { Err(FetchError::OutputsExpired) } else { Ok(part) }
                 };
                 self.save_parts(dir, *bytes, read).await?
@@ -151,10 +152,8 @@ impl Fetch<'_> {
         for _ in 0..MAX_CHECKPOINT_TRIES {
             let mut digest = Digest::default();
             let read = async |offset| {
-                let part = self
-                    .session
-                    .read(async |api| api.checkpoint(job, &archive, offset).await)
-                    .await?;
+                let route = routes::CHECKPOINT.at(job).at(&archive.sha256).at(offset);
+                let part = self.session.call(route, &()).await?;
                 digest.update(&part);
                 if part.is_empty() { Err(FetchError::CheckpointDamaged) } else { Ok(part) }
             };

@@ -1,12 +1,12 @@
-//! Decides whether a folder can take a batch's results. A folder holds one sweep and its reruns at
-//! a time, so that a job's files are never listed under another job's parameters.
+//! Chooses and creates the folder for a batch's results. A folder contains one sweep and its reruns
+//! at a time, so that a job's files are never listed under another job's parameters.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use stado_model::{IndexRange, Lineage, Target};
-use stado_protocol::{ApiError, ErrorCode};
+use stado_protocol::{ApiError, BatchStatus, ErrorCode};
 
 use super::record::{Entry, Files, Line, Owner, Record};
 use super::report::{FolderRefusal, Notice, Result, cannot};
@@ -85,8 +85,8 @@ pub fn check_free(dir: &Path, range: IndexRange) -> Result<()> {
     check_subfolders(dir, |number| range.indexes().contains(&number))
 }
 
-/// Whether `dir` holds results that were fetched for this batch or another of its lineage.
-pub fn holds_results_of(dir: &Path, lineage: Lineage) -> bool {
+/// Whether `dir` contains results that were fetched for this batch or another of its lineage.
+pub fn has_results_of(dir: &Path, lineage: Lineage) -> bool {
     Record::load(dir).is_ok_and(|record| sweep_in(dir, &record) == Some(lineage))
 }
 
@@ -164,4 +164,59 @@ fn check_subfolders(dir: &Path, is_wanted: impl Fn(u32) -> bool) -> Result<()> {
         }
     }
     Ok(())
+}
+
+pub const DEFAULT_ROOT: &str = "stado-results";
+
+/// The folders that were made for results. Dropping it removes those that are still empty.
+pub struct NewFolders(Vec<PathBuf>);
+
+impl NewFolders {
+    pub fn create(dir: &Path) -> Result<Self> {
+        let is_missing = |folder: &&Path| *folder != Path::new("") && !folder.exists();
+        let made = Self(dir.ancestors().take_while(is_missing).map(Path::to_owned).collect());
+        let is_writable = fs::create_dir_all(dir).and_then(|()| tempfile::tempfile_in(dir));
+        is_writable.map_err(|error| FolderRefusal::CannotCreate(dir.into(), error))?;
+        Ok(made)
+    }
+
+    pub fn keep(mut self) {
+        self.0.clear();
+    }
+}
+
+impl Drop for NewFolders {
+    fn drop(&mut self) {
+        for folder in &self.0 {
+            let _ = fs::remove_dir(folder);
+        }
+    }
+}
+
+/// `stado-results/<batch>`. The root has a .gitignore, so that results are not sent with later
+/// jobs.
+pub fn default_folder(batch: &BatchStatus) -> Result<PathBuf> {
+    let root = Path::new(DEFAULT_ROOT);
+    let cannot_make = cannot("make", root);
+    fs::create_dir_all(root).map_err(&cannot_make)?;
+    let rules = root.join(".gitignore");
+    if !rules.exists() {
+        fs::write(rules, "*\n").map_err(&cannot_make)?;
+    }
+    // Batch numbers repeat across homes, so a file beside each folder records when its batch was
+    // submitted.
+    let stamp = batch.submitted_at.to_string();
+    let mut name = batch.id.to_string();
+    for number in 2_u64.. {
+        let stamp_file = root.join(format!(".{name}.submitted"));
+        if !root.join(&name).exists() {
+            fs::write(stamp_file, &stamp).map_err(&cannot_make)?;
+            break;
+        }
+        if fs::read_to_string(stamp_file).is_ok_and(|found| found == stamp) {
+            break;
+        }
+        name = format!("{}-{number}", batch.id);
+    }
+    Ok(root.join(name))
 }

@@ -1,4 +1,4 @@
-//! A folder that holds the results of a batch and its reruns, with one run of each job.
+//! A folder that contains the results of a batch and its reruns, with one run of each job.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Permissions};
@@ -16,7 +16,7 @@ use super::{Fetch, index};
 
 /// Where the files of a job go when its rerun takes their place.
 const REPLACED_FOLDER: &str = ".stado-replaced";
-/// A single job's results can go to a huge folder, such as a home, which is too slow to list_files.
+/// A single job's results can go to a huge folder, such as a home, which is too slow to list.
 const MAX_LISTED_ENTRIES: usize = 20_000;
 
 pub struct ResultsFolder<'a> {
@@ -98,9 +98,8 @@ impl ResultsFolder<'_> {
             self.fetch.notify(Notice::JobsMoved { first: *first, others: rest.len(), to });
         }
         if !self.has_subfolders() {
-            if self.record.jobs.values().any(|entry| entry.files.is_some())
-                || !self.replaced.is_empty()
-            {
+            let has_files = self.record.jobs.values().any(|entry| entry.files.is_some());
+            if has_files || !self.replaced.is_empty() {
                 self.save()?;
             }
             return Ok(None);
@@ -157,19 +156,14 @@ impl ResultsFolder<'_> {
         let mut stale = list_files(&from, usize::MAX).unwrap_or_default();
         stale.retain(|name, _| files.contains(name));
         if !stale.is_empty() {
-            self.move_aside(id, &from, stale.into_values())
+            self.move_aside(id, &from, stale.into_values().collect())
                 .map_err(|error| FetchError::MoveAside(id, from.clone(), error))?;
             self.replaced.push(id);
         }
         Ok(None)
     }
 
-    fn move_aside(
-        &self,
-        id: JobId,
-        from: &Path,
-        names: impl Iterator<Item = PathBuf>,
-    ) -> io::Result<()> {
+    fn move_aside(&self, id: JobId, from: &Path, names: Vec<PathBuf>) -> io::Result<()> {
         let to = new_aside_path(&self.dir, &id.to_string())?;
         for name in names {
             let source = from.join(&name);
@@ -227,7 +221,7 @@ fn unused_path(with_suffix: impl Fn(&str) -> PathBuf) -> PathBuf {
     path
 }
 
-/// The files below `dir`, keyed by their names in a record. Links are not followed. None if there
+/// The files below `dir`, keyed by their names in a record. Symlinks are not followed. None if there
 /// are more than `limit` files and folders.
 pub(super) fn list_files(dir: &Path, mut limit: usize) -> Option<BTreeMap<String, PathBuf>> {
     let mut files = BTreeMap::new();

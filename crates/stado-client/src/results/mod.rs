@@ -4,7 +4,6 @@ mod archives;
 mod claim;
 mod folder;
 mod index;
-mod location;
 mod record;
 mod report;
 mod unpack;
@@ -17,9 +16,9 @@ use stado_protocol::{BatchStatus, JobStatus, Status};
 
 use self::archives::Archive;
 pub use self::archives::{Content, checkpoint_path};
-pub use self::claim::{check_free, holds_results_of};
+pub use self::claim::{DEFAULT_ROOT, NewFolders, check_free, has_results_of};
 use self::folder::ResultsFolder;
-pub use self::location::{DEFAULT_ROOT, NewFolders};
+
 use self::report::Result;
 pub use self::report::{FetchError, FetchEvent, FolderRefusal, NewerResults, Notice};
 use crate::session::Session;
@@ -51,7 +50,7 @@ pub fn batch_of(status: &Status) -> Result<&BatchStatus> {
 pub fn has_results(status: &Status) -> Result<bool> {
     let batch = batch_of(status)?;
     let has_files = |job| {
-        !archives::of_job(batch, job, Content::Results).is_empty()
+        !archives::for_job(batch, job, Content::Results).is_empty()
             || archives::missing_checkpoint(job, Content::Results).is_some()
     };
     Ok(batch.lineage.is_sweep || status.jobs.iter().any(has_files))
@@ -65,20 +64,20 @@ impl Fetch<'_> {
         let is_whole_batch = dir.is_none() || matches!(self.target, Target::Batch(_));
         let dir = match dir {
             Some(dir) => dir.to_owned(),
-            None => location::default_folder(batch)?,
+            None => claim::default_folder(batch)?,
         };
         let has_subfolders = is_whole_batch && batch.lineage.is_sweep;
         let (root, record) = self.claim(&dir, has_subfolders).await?;
         let mut folder =
             ResultsFolder { dir: root, record, batch, fetch: self, replaced: Vec::new() };
-        let new_folders = NewFolders::make(&folder.dir)?;
+        let new_folders = NewFolders::create(&folder.dir)?;
 
         let mut skipped = Vec::new();
         let mut plan = Vec::new();
         for job in &self.status.jobs {
-            let mut archives = archives::of_job(batch, job, self.content);
+            let mut archives = archives::for_job(batch, job, self.content);
             if self.content == Content::Results && folder::has_run(job) {
-                archives.splice(0..0, archives::of_earlier_runs(self.session, job).await?);
+                archives.splice(0..0, archives::for_earlier_runs(self.session, job).await?);
             }
             match folder.preferred_run(job, !archives.is_empty()) {
                 Some(other) if other.batch > batch.id => skipped.push((job.id, other)),
@@ -166,7 +165,9 @@ impl Fetch<'_> {
             let (count, notices) =
                 tokio::task::spawn_blocking(unpack).await.map_err(std::io::Error::from)??;
             files = count;
-            notices.into_iter().for_each(|notice| self.notify(notice));
+            for notice in notices {
+                self.notify(notice);
+            }
             folder.end(job, job_folder)?;
         }
         archives::missing_checkpoint(job, self.content).map_or(Ok(files), Err)

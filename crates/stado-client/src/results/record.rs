@@ -1,4 +1,4 @@
-//! The hidden file in which a results folder records whose files it holds.
+//! The hidden file in which a results folder records whose files it contains.
 //!
 //! It has one JSON value on each line and is only appended to. So an interrupted fetch leaves it
 //! valid, and two fetches need no lock.
@@ -77,14 +77,10 @@ impl Record {
 
     pub fn load(dir: &Path) -> io::Result<Self> {
         let mut record = Self::empty(dir);
+        let is_absent = |kind| matches!(kind, ErrorKind::NotFound | ErrorKind::NotADirectory);
         let bytes = match fs::read(dir.join(FILE)) {
-            Ok(bytes) => bytes,
-            Err(error)
-                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
-            {
-                return Ok(record);
-            }
-            Err(error) => return Err(error),
+            Err(error) if is_absent(error.kind()) => return Ok(record),
+            bytes => bytes?,
         };
         // A line that a crash cut short does not parse.
         for line in bytes.split(|byte| *byte == b'\n').flat_map(serde_json::from_slice) {

@@ -56,8 +56,7 @@ pub fn unpack(
         }
         if let [first, rest @ ..] = &superseded[..] {
             let first = first.clone();
-            let others = rest.len();
-            notices.push(Notice::FilesRewritten { first, others, kept_in: layer });
+            notices.push(Notice::FilesRewritten { first, others: rest.len(), kept_in: layer });
         } else {
             // Only empty folders are left in it.
             let _ = fs::remove_dir_all(layer);
@@ -76,7 +75,7 @@ fn unpack_one(Download { mut file, archive }: Download, dir: &Path, limit: Size)
     })
 }
 
-/// Moves a file from `layer` to `dir`, without following links.
+/// Moves a file from `layer` to `dir`, without following symlinks.
 fn move_file(layer: &Path, dir: &Path, name: &Path) -> io::Result<()> {
     let folder = name.parent().unwrap_or(Path::new(""));
     if folder.ancestors().any(|it| it != Path::new("") && dir.join(it).is_symlink()) {

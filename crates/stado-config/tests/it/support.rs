@@ -85,7 +85,7 @@ impl Fixture {
     }
 
     pub fn editor(&self) -> Editor<'_> {
-        Editor::new(&self.home, &self.environment, &self.registry).unwrap()
+        Editor::new(self.source()).unwrap()
     }
 }
 

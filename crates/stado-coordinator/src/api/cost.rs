@@ -75,7 +75,7 @@ pub async fn report(
 pub async fn spend(records: Records) -> JsonResult<SpendReport> {
     let (now, budgets) = (Timestamp::now(), *records.budgets.borrow());
     let machines = records.store.machines_billed_after(SpendReport::horizon(now)).await?;
-    Ok(Json(SpendReport::of(&machines, budgets, now)))
+    Ok(Json(SpendReport::new(&machines, budgets, now)))
 }
 
 /// The cost of each job that ran on these machines.

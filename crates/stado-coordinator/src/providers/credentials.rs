@@ -97,7 +97,7 @@ impl Credentials {
             entry.map_or((None, None), |it| (it.latest.clone(), it.last_good.clone()));
         let latest = latest.unwrap_or_else(|| {
             let problem = "the credential store has not answered yet".to_owned();
-            Err(VaultError::Unavailable(problem).for_vendor(vendor))
+            Err(VaultError::unavailable(std::io::Error::other(problem)).for_vendor(vendor))
         });
         match (latest, last_good) {
             (Err(error), Some(earlier)) if matches!(self.store, Store::Skarbiec(_)) => {

@@ -191,7 +191,7 @@ mod tests {
             arms.call(&ACME, Call::Launch { machine, request, resume: None });
         }
         let reference = MachineRef::new("i-0");
-        arms.call(&ACME, Call::Release { machine: MachineId(0), reference });
+        arms.call(&ACME, Call::Release(MachineId(0), reference));
         let mut next_answer = async || {
             let Some(Event::Answer { answer, .. }) = arms.next_answer().await else { panic!() };
             answer

@@ -30,7 +30,7 @@ pub(crate) async fn accept(
     spec.host_env.retain(|name, _| !spec.secrets.contains_key(name));
     let problem = match timeout(CHECK_TIMEOUT, secrets.resolve(&spec.secrets)).await {
         Ok(Ok(_)) => return Ok(None),
-        Ok(Err(VaultError::Unavailable(problem))) => problem,
+        Ok(Err(VaultError::Unavailable(problem))) => problem.to_string(),
         Ok(Err(error)) => return Err(ApiError::refused(error)),
         Err(_) => "the credential store is slow to give the job's secrets".to_owned(),
     };

@@ -1,7 +1,9 @@
 //! The coordinator's part of `doctor --launch`: the check's limits, its machines and its report.
 //! The client submits and follows the job.
 
+use std::cmp::Reverse;
 use std::env::consts::{ARCH, OS};
+use std::path::Path;
 
 use jiff::Timestamp;
 use stado_core::registry::LOCAL;
@@ -12,8 +14,8 @@ use stado_protocol::{
     LaunchRun, LaunchTerms,
 };
 
-use super::quoted;
-use crate::{Operator, Result};
+use crate::doctor::providers::value_texts;
+use crate::{Operator, Result, shell_quote};
 
 const MAX_DETAIL_CHARS: usize = 2000;
 
@@ -62,7 +64,7 @@ impl Operator {
         Ok(records.into_iter().map(describe).collect())
     }
 
-    /// The report holds no private value, so that it can be pasted into a bug report.
+    /// The report contains no private value, so that it can be pasted into a bug report.
     pub async fn launch_report(
         &self,
         provider: &str,
@@ -75,7 +77,7 @@ impl Operator {
             LaunchHistory::NoOffer(reasons) => {
                 let remedy = format!("stado offers --provider {}", vendor.id);
                 let checks = vec![Check::fail("offer", reasons, remedy), nothing_rented()];
-                return Ok(self.report_of(vendor, checks, &[]).await);
+                return Ok(self.base_report(vendor, checks, &[]).await);
             }
         };
         let history = History { machines: self.machine_records(&run.machines).await?, run };
@@ -87,7 +89,7 @@ impl Operator {
         checks.extend(history.stage_checks(vendor.id));
         checks.push(history.release_check());
 
-        let report = self.report_of(vendor, checks, &history.machines).await;
+        let report = self.base_report(vendor, checks, &history.machines).await;
         let price = machine.and_then(|machine| machine.price).or(offer.price);
         Ok(LaunchReport {
             instance_type: Some(offer.instance_type.clone()),
@@ -110,7 +112,7 @@ impl Operator {
         Ok(records)
     }
 
-    async fn report_of(
+    async fn base_report(
         &self,
         vendor: &'static Descriptor,
         mut checks: Vec<Check>,
@@ -123,20 +125,52 @@ impl Operator {
         }
         let has_address = self.profile.coordinator.public_address.is_some();
         LaunchReport {
-            diagnosis: Diagnosis::of(checks),
+            diagnosis: Diagnosis::new(checks),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             system: format!("{OS} {ARCH}"),
             route: if has_address { "public_url" } else { "tunnel" }.to_owned(),
             provider: vendor.id.to_owned(),
-            instance_type: None,
             location: self.configured_location(vendor),
-            accel: None,
-            gpus: None,
-            usd_per_hour: None,
-            batch: None,
             cost_usd: Some(0.0),
             machines_left: machines.iter().filter(|machine| machine.is_held()).count(),
+            ..LaunchReport::default()
         }
+    }
+
+    /// Collects the private values that a vendor's response or a boot log may repeat.
+    async fn redactor(&self, vendor: &Descriptor, machines: &[MachineRecord]) -> Redactor {
+        let mut private = Vec::new();
+        let mut add = |text: &str, mask: &str| private.push((text.to_owned(), mask.to_owned()));
+        if let Ok(credential) = self.credentials().credential(vendor).await {
+            vendor.credential_fields.iter().for_each(|it| add(credential.expose(it), "[redacted]"));
+        }
+        // A required setting is specific to the account: a project, a subscription or a key's name.
+        for setting in vendor.settings.iter().filter(|it| it.required && !is_location(it.key)) {
+            let mask = format!("[{}.{}]", vendor.id, setting.key);
+            self.setting_texts(vendor, setting.key).iter().for_each(|value| add(value, &mask));
+        }
+        if let Some(address) = &self.profile.coordinator.public_address {
+            add(address.rsplit_once(':').map_or(address, |(host, _)| host), "[coordinator]");
+        }
+        machines.iter().flat_map(|machine| &machine.ssh).for_each(|it| add(&it.host, "[machine]"));
+        let mut add_path = |path: &Path, mask| add(&path.to_string_lossy(), mask);
+        add_path(&self.profile.path, "[profile]");
+        add_path(self.home.root(), "$STADO_HOME");
+        add_path(&self.profile.agent_binary.clone().unwrap_or_default(), "[agent.binary]");
+        add_path(&std::env::home_dir().unwrap_or_default(), "~");
+        Redactor::new(private)
+    }
+
+    /// The location from the settings, for a vendor whose offers name none.
+    fn configured_location(&self, vendor: &Descriptor) -> Option<String> {
+        let keys = vendor.settings.iter().map(|setting| setting.key).filter(|key| is_location(key));
+        let places = Vec::from_iter(keys.flat_map(|key| self.setting_texts(vendor, key)));
+        (!places.is_empty()).then(|| places.join(", "))
+    }
+
+    fn setting_texts(&self, vendor: &Descriptor, key: &str) -> Vec<String> {
+        let settings = self.settings(vendor.id).ok();
+        settings.and_then(|it| it.values.get(key).map(value_texts)).unwrap_or_default()
     }
 }
 
@@ -167,16 +201,16 @@ impl History {
             machine.releasing_since.unwrap_or(self.run.stopped_at).min(self.run.stopped_at);
 
         let Some(launched_at) = launched_at(machine) else {
-            return vec![failed("launch").timed(machine.intended_at, stopped_at)];
+            return vec![failed("launch").with_duration(machine.intended_at, stopped_at)];
         };
         let launch = Check::pass("launch", format!("the vendor accepted {name}"))
-            .timed(machine.intended_at, launched_at);
+            .with_duration(machine.intended_at, launched_at);
         let attempt = self.run.job.as_ref().and_then(|job| job.history.last());
         // An agent that calls in from a machine without its GPUs is a failed boot too.
         let (Some(ready_at), Some(attempt)) = (machine.ready_at, attempt) else {
-            return vec![launch, failed("boot").timed(launched_at, stopped_at)];
+            return vec![launch, failed("boot").with_duration(launched_at, stopped_at)];
         };
-        let boot = Check::pass("boot", "its agent called in").timed(launched_at, ready_at);
+        let boot = Check::pass("boot", "its agent called in").with_duration(launched_at, ready_at);
 
         let printed = Vec::from_iter(self.run.log.lines().filter(|it| !it.is_empty())).join("; ");
         let job = match &self.run.job {
@@ -187,16 +221,21 @@ impl History {
                 Check::fail("job", format!("{cause}; it printed {printed}"), remedy)
             }
         };
-        vec![launch, boot, job.timed(attempt.started_at, attempt.ended_at.unwrap_or(stopped_at))]
+        vec![
+            launch,
+            boot,
+            job.with_duration(attempt.started_at, attempt.ended_at.unwrap_or(stopped_at)),
+        ]
     }
 
     fn release_check(&self) -> Check {
         const ID: &str = "release";
-        let held = self.machines.iter().filter(|machine| machine.is_held());
+        let billing = self.machines.iter().filter(|machine| machine.is_held());
         if let Some(problem) = &self.run.release_error {
-            let names = Vec::from_iter(held.clone().map(|machine| quoted(&machine.name))).join(" ");
+            let names =
+                Vec::from_iter(billing.clone().map(|machine| shell_quote(&machine.name))).join(" ");
             let errors =
-                held.filter_map(|machine| Some(format!("; {}", machine.status_note.as_ref()?)));
+                billing.filter_map(|machine| Some(format!("; {}", machine.status_note.as_ref()?)));
             let detail = format!(
                 "not confirmed, so a machine may still be billing: {problem}{}",
                 String::from_iter(errors)
@@ -207,15 +246,15 @@ impl History {
             };
             return Check::fail(ID, detail, remedy);
         }
-        if let Some(MachineRecord { name, .. }) = held.clone().next() {
+        if let Some(MachineRecord { name, .. }) = billing.clone().next() {
             let detail = format!("{name} keeps billing, for another batch's jobs");
-            return Check::warn(ID, detail, format!("stado instances show {}", quoted(name)));
+            return Check::warn(ID, detail, format!("stado instances show {}", shell_quote(name)));
         }
         let rented = self.machines.iter().filter(|machine| machine.reference.is_some());
         let times = rented.filter_map(|machine| machine.releasing_since.zip(machine.released_at));
         times.max().map_or_else(nothing_rented, |(ordered_at, confirmed_at)| {
             Check::pass(ID, "the vendor confirmed it, and nothing is left rented")
-                .timed(ordered_at, confirmed_at)
+                .with_duration(ordered_at, confirmed_at)
         })
     }
 }
@@ -234,4 +273,41 @@ fn launched_at(machine: &MachineRecord) -> Option<Timestamp> {
     };
     // An agent can call in before the vendor has answered.
     answered_at.into_iter().chain(machine.ready_at).min()
+}
+
+/// A shorter value reveals little, and would be found inside ordinary words.
+const MIN_PRIVATE_LENGTH: usize = 6;
+
+/// Each private value with its placeholder. The longest is first, since it may contain another. The
+/// machine's token is not among them: the coordinator removes it before it stores a log.
+struct Redactor(Vec<(String, String)>);
+
+impl Redactor {
+    fn new(mut values: Vec<(String, String)>) -> Self {
+        values.retain(|(text, _)| text.len() >= MIN_PRIVATE_LENGTH);
+        values.sort_by_key(|(text, _)| Reverse(text.len()));
+        Self(values)
+    }
+
+    fn redact(&self, text: &str) -> String {
+        self.0.iter().fold(text.to_owned(), |text, (private, mask)| text.replace(private, mask))
+    }
+}
+
+fn is_location(key: &str) -> bool {
+    ["region", "zone", "location"].iter().any(|word| key.contains(word))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_text_that_holds_another_is_hidden_whole_and_a_short_one_is_left() {
+        let words =
+            [("/home/ann", "~"), ("/home/ann/.stado", "$STADO_HOME"), ("/", "~"), ("", "?")];
+        let private = Redactor::new(words.map(|(text, mask)| (text.into(), mask.into())).into());
+        let hidden = private.redact("/home/ann/.stado/vault.age, /home/ann/key, /etc");
+        assert_eq!(hidden, "$STADO_HOME/vault.age, ~/key, /etc");
+    }
 }

@@ -7,9 +7,8 @@ use stado_core::names::Owner;
 use stado_protocol::Check;
 
 use super::providers::ProviderProbe;
-use super::quoted;
 use super::stores::Records;
-use crate::Operator;
+use crate::{Operator, shell_quote};
 
 impl Operator {
     pub(super) fn machine_checks(
@@ -18,22 +17,23 @@ impl Operator {
         probes: &[ProviderProbe],
         coordinator_running: bool,
     ) -> Vec<Check> {
-        let mut held = BTreeMap::<&str, Vec<&str>>::new();
+        let mut rented = BTreeMap::<&str, Vec<&str>>::new();
         for record in records.live.machines.iter().filter(|record| record.is_held()) {
-            held.entry(&record.provider).or_default().push(&record.name);
+            rented.entry(&record.provider).or_default().push(&record.name);
         }
-        let fenced = held.iter().filter_map(|(provider, names)| self.fenced_check(provider, names));
+        let fenced =
+            rented.iter().filter_map(|(provider, names)| self.fenced_check(provider, names));
         let mut checks = Vec::from_iter(fenced);
-        let mut ours: usize = held.values().map(Vec::len).sum();
+        let mut ours: usize = rented.values().map(Vec::len).sum();
         for ProviderProbe { provider, machines, .. } in probes {
             if self.registry.descriptor(provider).is_ok_and(|it| it.boots == Boots::Never) {
                 continue;
             }
-            let is_held = |name: &str| held.get(provider).is_some_and(|held| held.contains(&name));
+            let is_recorded =
+                |name: &str| rented.get(provider).is_some_and(|rented| rented.contains(&name));
             let mut foreign = BTreeMap::<String, Vec<&str>>::new();
-            for name in
-                machines.iter().flatten().map(|it| it.name.as_str()).filter(|name| !is_held(name))
-            {
+            let names = machines.iter().flatten().map(|machine| machine.name.as_str());
+            for name in names.filter(|name| !is_recorded(name)) {
                 match self.profile.instance_prefix.owner(name, records.mark.as_ref()) {
                     Owner::Foreign(mark) => foreign.entry(mark.to_string()).or_default().push(name),
                     Owner::Ours => ours += 1,
@@ -68,16 +68,16 @@ impl Operator {
         let refusal = selection.check(provider).err()?;
         let mut steps = Vec::new();
         if selection.disabled.contains(&provider) {
-            let others = selection.disabled.iter().copied().filter(|id| *id != provider);
-            steps
-                .push(self.setting_remedy("providers_disabled", &Vec::from_iter(others).join(",")));
+            let mut others = selection.disabled.clone();
+            others.retain(|id| *id != provider);
+            steps.push(self.setting_remedy("providers_disabled", &others.join(",")));
         }
         if !selection.enabled.contains(&provider) {
             let enabled = [&selection.enabled[..], &[provider]].concat();
             steps.push(self.setting_remedy("providers", &enabled.join(",")));
         }
-        let words = Vec::from_iter(names.iter().map(|name| quoted(name))).join(" ");
-        steps.push(format!("stado instances release {words}"));
+        let arguments = Vec::from_iter(names.iter().map(|name| shell_quote(name))).join(" ");
+        steps.push(format!("stado instances release {arguments}"));
         let detail = format!("still billing and beyond release: {}; {refusal}", names.join(", "));
         Some(Check::fail(&format!("fenced:{provider}"), detail, steps.join(" && ")))
     }

@@ -4,7 +4,6 @@
 mod launch;
 mod machines;
 mod providers;
-mod redaction;
 mod renting;
 mod stores;
 
@@ -15,7 +14,7 @@ use stado_config::ConfigError;
 use stado_core::descriptor::Boots;
 use stado_protocol::{Check, Diagnosis};
 
-use crate::{Operator, Result};
+use crate::{Operator, Result, shell_quote};
 
 /// The diagnosis of a profile that does not load. Every other check needs the profile.
 pub fn diagnose_profile_error(error: &ConfigError) -> Diagnosis {
@@ -28,7 +27,7 @@ pub fn diagnose_profile_error(error: &ConfigError) -> Diagnosis {
         ConfigError::Variable { name, .. } => format!("unset {name}"),
         ConfigError::Setting(_) => "stado config show".to_owned(),
     };
-    Diagnosis::of(vec![Check::fail("profile", error, remedy)])
+    Diagnosis::new(vec![Check::fail("profile", error, remedy)])
 }
 
 impl Operator {
@@ -41,9 +40,9 @@ impl Operator {
         let selection = &self.profile.selection;
         let only = only.map(|name| self.registry.canonical(name)).transpose()?;
         only.map(|id| selection.check(id)).transpose()?;
-        let is_asked = |id: &str| only.is_none_or(|only| only == id);
+        let is_selected = |id: &str| only.is_none_or(|only| only == id);
         let vendors = selection.active().filter(|id| self.profile.vendors.contains_key(id));
-        let vendors = Vec::from_iter(vendors.filter(|id| is_asked(id)));
+        let vendors = Vec::from_iter(vendors.filter(|id| is_selected(id)));
         let descriptors = vendors.iter().filter_map(|id| self.registry.descriptor(id).ok());
         let renting_vendors = Vec::from_iter(descriptors.filter(|it| it.boots != Boots::Never));
 
@@ -60,10 +59,10 @@ impl Operator {
             checks.push(self.agent_check(&renting_vendors));
         }
         if let Some(mut records) = records {
-            records.live.machines.retain(|machine| is_asked(&machine.provider));
+            records.live.machines.retain(|machine| is_selected(&machine.provider));
             checks.extend(self.machine_checks(&records, &probes, coordinator_running));
         }
-        Ok(Diagnosis::of(checks))
+        Ok(Diagnosis::new(checks))
     }
 
     fn profile_check(&self) -> Check {
@@ -82,7 +81,7 @@ impl Operator {
     fn setting_remedy(&self, path: &str, value: &str) -> String {
         let saved = match value {
             "" => format!("stado config unset {path}"),
-            value => format!("stado config set {path} {}", quoted(value)),
+            value => format!("stado config set {path} {}", shell_quote(value)),
         };
         match self.profile.overrides.get(path) {
             // A running coordinator keeps the environment that it started in.
@@ -92,13 +91,8 @@ impl Operator {
     }
 }
 
-/// Quotes text as one shell word, and replaces control characters.
-fn quoted(text: &str) -> String {
-    shlex::try_quote(&text.replace(char::is_control, " ")).unwrap_or_default().into_owned()
-}
-
 fn quoted_path(path: &Path) -> String {
-    quoted(&path.to_string_lossy())
+    shell_quote(&path.to_string_lossy())
 }
 
 fn edit(file: &Path) -> String {

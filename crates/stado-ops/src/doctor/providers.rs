@@ -21,6 +21,7 @@ const TIMEOUT_IN_CALLS: u32 = 2;
 const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_CHOICES_SHOWN: usize = 12;
 
+#[derive(Default)]
 pub(super) struct ProviderProbe {
     pub provider: &'static str,
     pub checks: Vec<Check>,
@@ -33,34 +34,31 @@ pub(super) struct ProviderProbe {
 impl Operator {
     pub(super) async fn probe(&self, provider: &'static str) -> ProviderProbe {
         let id = format!("provider:{provider}");
-        let failed = |check| ProviderProbe {
-            provider,
-            checks: vec![check],
-            machines: None,
-            limits: Vec::new(),
-        };
+        let probe_with =
+            |check| ProviderProbe { provider, checks: vec![check], ..Default::default() };
         let vendor = match self.registry.descriptor(provider) {
             Ok(vendor) => vendor,
             Err(refusal) => {
                 let remedy =
                     format!("cargo install --locked --path crates/stado-cli --features {provider}");
-                return failed(Check::fail(&id, refusal, remedy));
+                return probe_with(Check::fail(&id, refusal, remedy));
             }
         };
         let settings = match self.settings(provider) {
             Ok(settings) => settings,
             Err(error) => {
-                return failed(Check::fail(&id, error, format!("stado setup {provider}")));
+                return probe_with(Check::fail(&id, error, format!("stado setup {provider}")));
             }
         };
         let limit =
             TIMEOUT_IN_CALLS * settings.common.request_timeout.unwrap_or(DEFAULT_CALL_TIMEOUT);
         let mut probe = match with_timeout(limit, vendor, self.call_vendor(provider)).await {
             Ok((detail, machines)) => {
-                ProviderProbe { machines: Some(machines), ..failed(Check::pass(&id, detail)) }
+                ProviderProbe { machines: Some(machines), ..probe_with(Check::pass(&id, detail)) }
             }
             Err(error) => {
-                let probe = failed(Check::fail(&id, &error, self.vendor_remedy(vendor, &error)));
+                let probe =
+                    probe_with(Check::fail(&id, &error, self.vendor_remedy(vendor, &error)));
                 // Further calls would fail in the same way.
                 if error.retryable || error.error_code == ErrorCode::Auth {
                     return probe;
@@ -69,11 +67,10 @@ impl Operator {
             }
         };
         let limits = async {
-            Ok(if vendor.ceiling == Ceiling::Limits {
-                self.limits(provider).await
-            } else {
-                Vec::new()
-            })
+            match vendor.ceiling {
+                Ceiling::Limits => Ok(self.limits(provider).await),
+                _ => Ok(Vec::new()),
+            }
         };
         let compared = with_timeout(limit, vendor, self.compare_settings(vendor, &settings));
         let (compared, limits) = join(compared, with_timeout(limit, vendor, limits)).await;

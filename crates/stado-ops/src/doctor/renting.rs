@@ -12,9 +12,9 @@ use stado_core::{Descriptor, Offer};
 use stado_protocol::Check;
 use stado_store::Key;
 
+use super::edit;
 use super::providers::ProviderProbe;
-use super::{edit, quoted};
-use crate::Operator;
+use crate::{Operator, shell_quote};
 
 /// This remedy is run in a checkout of Stado's source.
 const STATIC_AGENT: &str = r#"stado config set agent.binary "$(cargo xtask static)-agent""#;
@@ -57,7 +57,7 @@ impl Operator {
         // The fewest GPUs first, since the smallest card can come eight to a machine.
         let size = |it: &&Offer| (it.gpus, it.accelerator.as_ref().map(|gpu| gpu.memory));
         let smallest = offers.iter().min_by_key(size);
-        let key = quoted(smallest.map_or("cpu", Offer::quota_key));
+        let key = shell_quote(smallest.map_or("cpu", Offer::quota_key));
         let declare = format!("stado quota set {provider} {key} --total 1 --reserved 0");
         let misspelt = overlay.unknown_keys(vendor, &offers).join("; ");
         let declared = overlay.entries().filter(|(section, ..)| *section == provider);
@@ -103,9 +103,9 @@ impl Operator {
             let tunnel = "the coordinator dials each machine by SSH, and opens no port";
             return Check::pass(ID, tunnel.to_owned() + &String::from_iter(firewalls));
         };
-        let (listen, use_tunnels) =
-            (coordinator.listen, self.setting_remedy("coordinator.public_url", ""));
-        // A running coordinator holds the port itself.
+        let listen = coordinator.listen;
+        let use_tunnels = self.setting_remedy("coordinator.public_url", "");
+        // A running coordinator has the port itself.
         if !coordinator_running && let Err(error) = TcpListener::bind(listen) {
             let detail = format!(
                 "cannot listen on {listen}: {error}; change coordinator.listen, or use tunnels"
@@ -139,27 +139,22 @@ impl Operator {
                  name a build for its processors",
                 vendor.id
             );
-            Check::fail(ID, detail, STATIC_AGENT)
-        } else {
-            package_check(ID, &AgentPackage::new(build))
+            return Check::fail(ID, detail, STATIC_AGENT);
         }
-    }
-}
-
-fn package_check(id: &str, package: &AgentPackage) -> Check {
-    let AgentBuild { arch, loader, .. } = &package.program;
-    if !package.is_portable() {
-        let detail = "the agent needs libraries that this host lacks and so cannot send, and fails \
+        let package = AgentPackage::new(build);
+        if !package.is_portable() {
+            let detail = "the agent needs libraries that this host lacks and so cannot send, and fails \
                       on a machine with older ones; make a static one in a checkout of Stado's source";
-        Check::warn(id, detail, STATIC_AGENT)
-    } else if package.lacks_small_agent {
-        let detail = "there is no stado-agent of this version beside stado, so each machine \
+            Check::warn(ID, detail, STATIC_AGENT)
+        } else if package.lacks_small_agent {
+            let detail = "there is no stado-agent of this version beside stado, so each machine \
                       downloads all of stado; install both again, from a checkout of Stado's source";
-        Check::warn(id, detail, "cargo install --locked --force --path crates/stado-cli")
-    } else if loader.is_some() {
-        Check::pass(id, format!("a Linux build for {arch}, sent with its libraries"))
-    } else {
-        Check::pass(id, format!("a static Linux build for {arch}"))
+            Check::warn(ID, detail, "cargo install --locked --force --path crates/stado-cli")
+        } else if package.program.loader.is_some() {
+            Check::pass(ID, format!("a Linux build for {arch}, sent with its libraries"))
+        } else {
+            Check::pass(ID, format!("a static Linux build for {arch}"))
+        }
     }
 }
 

@@ -14,7 +14,6 @@ use stado_store::{LiveState, StoreError};
 use super::quoted_path;
 use crate::Operator;
 
-/// What the database holds.
 pub(super) struct Records {
     pub live: LiveState,
     pub mark: Option<Mark>,

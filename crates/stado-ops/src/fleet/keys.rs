@@ -5,11 +5,11 @@ use stado_model::SecretField;
 use stado_protocol::{
     ApiError, InitialLogin, KeyAction, KeyReport, KeySummary, check_host_name, random_bytes,
 };
-use stado_tunnel::{Connection, HostKey, Key, Login, SshError};
+use stado_tunnel::{Connection, HostKey, Key, Login};
 use stado_vault::{HOST_FIELDS, Role, Store, Vault, host_role};
 
-use crate::fleet::login::{HostKeys, TrustedHost, ssh_error};
-use crate::{Operator, Result, vault_error};
+use crate::fleet::login::{HostKeys, TrustedHost, ssh_error, with_note};
+use crate::{Operator, Result};
 
 const PRIVATE_KEY: &str = HOST_FIELDS[0];
 const HOST_KEY: &str = HOST_FIELDS[1];
@@ -59,7 +59,7 @@ impl Operator {
     }
 
     pub async fn key_summaries(&self) -> Result<Vec<KeySummary>> {
-        let names = self.credential_store().hosts_with_keys().await.map_err(vault_error)?;
+        let names = self.credential_store().hosts_with_keys().await?;
         let mut summaries = Vec::new();
         for name in names.iter().filter(|name| check_host_name(name).is_ok()) {
             summaries.push(self.key_summary(name).await?);
@@ -80,18 +80,13 @@ impl Operator {
     async fn install_key(&self, trusted: &TrustedHost, login: &Login) -> Result<()> {
         let TrustedHost { name, address, .. } = trusted;
         let key = self.key_for(name, address).await?;
-        let connection = trusted.try_login(login).await.map_err(|error| {
-            let mut failure = ssh_error(name, &error);
-            failure.message += match (error, login) {
-                (SshError::LoginRefused(_), Login::Password(_)) => {
-                    "; check the user and the password, or use --identity-stdin if it takes no \
-                     passwords"
-                }
-                (SshError::LoginRefused(_), Login::Key(_)) => "; check the user and the key",
-                _ => "",
-            };
-            failure
-        })?;
+        let advice = match login {
+            Login::Password(_) => {
+                "check the user and the password, or use --identity-stdin if it takes no passwords"
+            }
+            _ => "check the user and the key",
+        };
+        let connection = trusted.log_in_or_advise(login, advice).await?;
         let (public, line) = (key.public(), authorized_keys_line(name, &key));
         let script =
             format!(r#"grep -v '^[[:space:]]*#' "$keys" | grep -qF '{public}' || append '{line}'"#);
@@ -101,7 +96,7 @@ impl Operator {
 
     /// Whichever step fails, the key in the store is one that the host accepts.
     async fn rotate_key(&self, name: &str, address: Option<SshAddress>) -> Result<()> {
-        self.key_must_be_writable(name)?;
+        self.writable_vault(name)?;
         let address = self.address_of(name, address).await?;
         let (old_key, new_key) = (self.key_for(name, &address).await?, new_key()?);
         let (old, new) = (old_key.public(), new_key.public());
@@ -138,9 +133,8 @@ impl Operator {
     /// Deletes both our key and the pinned host key.
     pub async fn remove_keys(&self, name: &str) -> Result<()> {
         if self.registered_host(name).await?.is_some() {
-            return Err(ApiError::refused(format!(
-                "{name} is registered; run `stado fleet rm {name}` first"
-            )));
+            let problem = format!("{name} is registered; run `stado fleet rm {name}` first");
+            return Err(ApiError::refused(problem));
         }
         let role = host_role(name);
         if let Store::Skarbiec(_) = self.credential_store() {
@@ -148,10 +142,10 @@ impl Operator {
         }
         let variables = HOST_FIELDS.map(|field| SecretField::variable(&role, field)).join(" and ");
         let vault = self.vault(name, &format!("unset {variables}"), "")?;
-        vault.remove(&Role::stored(&role, &self.registry)).map_err(vault_error)
+        vault.remove(&Role::stored(&role, &self.registry)).map_err(ApiError::from)
     }
 
-    pub(crate) fn key_must_be_writable(&self, name: &str) -> Result<Vault> {
+    pub(crate) fn writable_vault(&self, name: &str) -> Result<Vault> {
         let variable = SecretField::variable(&host_role(name), PRIVATE_KEY);
         let manual_step = format!("set {variable} to an Ed25519 private key that {name} accepts");
         self.vault(name, &manual_step, "its public host key")
@@ -161,18 +155,14 @@ impl Operator {
         let role = host_role(name);
         let manual_step = format!("set {} to '{key}'", SecretField::variable(&role, HOST_KEY));
         let vault = self.vault(name, &manual_step, &format!("'{key}'"))?;
-        vault
-            .put_field((&role, "ssh-key"), HOST_KEY, &key.to_string(), true)
-            .map(|_| ())
-            .map_err(vault_error)
+        vault.put_ssh_key(&role, HOST_KEY, &key.to_string(), true)?;
+        Ok(())
     }
 
     fn store_key(&self, name: &str, key: &Key, replace: bool) -> Result<bool> {
-        let (vault, secret) =
-            (self.key_must_be_writable(name)?, key.expose().map_err(ApiError::broken)?);
-        vault
-            .put_field((&host_role(name), "ssh-key"), PRIVATE_KEY, &secret, replace)
-            .map_err(vault_error)
+        let vault = self.writable_vault(name)?;
+        let secret = key.expose().map_err(ApiError::broken)?;
+        Ok(vault.put_ssh_key(&host_role(name), PRIVATE_KEY, &secret, replace)?)
     }
 
     /// The vault, if keys can be written to it. With the env store the error gives `manual_step`.
@@ -207,15 +197,10 @@ fn authorized_keys_line(name: &str, key: &Key) -> String {
 
 /// Logs in with a key whose line was just written.
 async fn verify_login(trusted: &TrustedHost, key: &Key) -> Result<Connection> {
-    trusted.try_login(&Login::Key(key.clone())).await.map_err(|error| match error {
-        SshError::LoginRefused(_) => with_note(
-            ssh_error(&trusted.name, &error),
-            "its SSH server does not take the key from ~/.ssh/authorized_keys: check \
-             AuthorizedKeysFile and PubkeyAuthentication, and that only the account can write to \
-             its home and ~/.ssh",
-        ),
-        _ => ssh_error(&trusted.name, &error),
-    })
+    let advice = "its SSH server does not take the key from ~/.ssh/authorized_keys: check \
+                  AuthorizedKeysFile and PubkeyAuthentication, and that only the account can write \
+                  to its home and ~/.ssh";
+    trusted.log_in_or_advise(&Login::Key(key.clone()), advice).await
 }
 
 /// A script that removes the lines of one key, but only if the other key remains.
@@ -236,16 +221,6 @@ async fn edit_authorized_keys(name: &str, connection: &Connection, script: &str)
         append() { [ -z "$(tail -c 1 "$keys")" ] || echo >>"$keys"; printf '%s\n' "$1" >>"$keys"; }"#;
     let finished = connection.run_script(&format!("{PRELUDE}\n{script}\n")).await;
     let finished = finished.map_err(|error| ssh_error(name, &error))?;
-    if finished.succeeded {
-        return Ok(());
-    }
-    Err(ApiError::refused(format!(
-        "{name}: cannot change ~/.ssh/authorized_keys: {}",
-        finished.output
-    )))
-}
-
-fn with_note(mut error: ApiError, note: &str) -> ApiError {
-    error.message += &format!("; {note}");
-    error
+    let problem = format!("{name}: cannot change ~/.ssh/authorized_keys: {}", finished.output);
+    if finished.succeeded { Ok(()) } else { Err(ApiError::refused(problem)) }
 }

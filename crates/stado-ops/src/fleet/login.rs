@@ -8,7 +8,7 @@ use stado_protocol::{
 use stado_tunnel::{Connection, HostKey, Key, Login, SshError, Trust, host_key_of};
 use stado_vault::{HOST_FIELDS, host_role};
 
-use crate::{Operator, Result, vault_error};
+use crate::{Operator, Result};
 
 /// A host, and the one host key that is accepted from it.
 pub(super) struct TrustedHost {
@@ -47,11 +47,8 @@ impl Operator {
                 )));
             }
             (None, Some(pinned)) if pinned != shown => {
-                return Err(error_with_advice(
-                    name,
-                    address,
-                    &SshError::UnknownHostKey(shown.into()),
-                ));
+                let error = SshError::UnknownHostKey(shown.into());
+                return Err(error_with_advice(name, address, &error));
             }
             (expected, pinned) => expected.is_some() || pinned.is_some(),
         };
@@ -68,10 +65,10 @@ impl Operator {
         self.store_host_key(name, host_key)
     }
 
-    /// Our key for the host. The error says what to run to get one.
+    /// Our key for the host. The error gives the command that creates one.
     pub(super) async fn key_for(&self, name: &str, address: &SshAddress) -> Result<Key> {
         self.host_keys(name).await?.ours.ok_or_else(|| {
-            self.key_must_be_writable(name).err().unwrap_or_else(|| {
+            self.writable_vault(name).err().unwrap_or_else(|| {
                 let address = format_address(address);
                 let problem = format!(
                     "there is no key for {name} yet; run `stado fleet key install {name} \
@@ -100,8 +97,7 @@ impl Operator {
 
     pub(crate) async fn host_keys(&self, name: &str) -> Result<HostKeys> {
         check_host_name(name)?;
-        let item = self.credential_store().read_item(&host_role(name), &HOST_FIELDS).await;
-        let item = item.map_err(vault_error)?;
+        let item = self.credential_store().read_item(&host_role(name), &HOST_FIELDS).await?;
         let [ours, pinned] =
             HOST_FIELDS.map(|f| Some(item.expose(f)).filter(|text| !text.is_empty()));
         let damaged =
@@ -125,6 +121,14 @@ impl TrustedHost {
         opened.map_err(|error| error_with_advice(&self.name, &self.address, &error))
     }
 
+    /// Adds `advice` to the error if the host refuses the login.
+    pub(super) async fn log_in_or_advise(&self, login: &Login, advice: &str) -> Result<Connection> {
+        self.try_login(login).await.map_err(|error| match error {
+            SshError::LoginRefused(_) => with_note(ssh_error(&self.name, &error), advice),
+            _ => ssh_error(&self.name, &error),
+        })
+    }
+
     pub(crate) async fn try_login(&self, login: &Login) -> Result<Connection, SshError> {
         Connection::open(&self.address, login, Trust::Only(vec![self.host_key.clone()])).await
     }
@@ -142,9 +146,7 @@ fn error_with_advice(name: &str, address: &SshAddress, error: &SshError) -> ApiE
         }
         _ => format!("check that the host is up and serves SSH at {address}"),
     };
-    let mut failure = ssh_error(name, error);
-    failure.message += &format!("; {advice}");
-    failure
+    with_note(ssh_error(name, error), &advice)
 }
 
 pub(crate) fn ssh_error(name: &str, error: &SshError) -> ApiError {
@@ -154,4 +156,9 @@ pub(crate) fn ssh_error(name: &str, error: &SshError) -> ApiError {
         SshError::UnknownHostKey(_) | SshError::ForwardRefused => ErrorCode::Refused,
     };
     ApiError::new(code, format!("{name}: {error}"))
+}
+
+pub(super) fn with_note(mut error: ApiError, note: &str) -> ApiError {
+    error.message += &format!("; {note}");
+    error
 }

@@ -15,7 +15,7 @@ use self::login::ssh_error;
 use crate::{Operator, Result};
 
 impl Operator {
-    /// A record says "connected" even after its coordinator has stopped, hence the argument.
+    /// A record stays connected even after its coordinator has stopped, hence the argument.
     pub async fn hosts(&self, coordinator_running: bool) -> Result<HostList> {
         let records = self.host_records().await?.into_iter().filter(|host| !host.removed);
         let hosts = records.map(|record| Host {
@@ -41,7 +41,7 @@ impl Operator {
         })?;
         let folder = format!("~/{}", self.agent_folder_on(&host).await?);
         // The `removed` file stops an agent that is still starting. The process id is valid only
-        // while its lock is held.
+        // while the agent has its lock.
         let script = format!(
             r#"set -eu; umask 077; mkdir -p {folder}; cd {folder}; : >removed
                [ -s boot.pid ] || exit 0
@@ -73,11 +73,8 @@ impl Operator {
     /// The given address, or else the registered one.
     async fn address_of(&self, name: &str, given: Option<SshAddress>) -> Result<SshAddress> {
         let address = given.or(self.registered_host(name).await?.map(|host| host.address));
-        address.ok_or_else(|| {
-            ApiError::refused(format!(
-                "{name} is not registered; give its USER@HOST after its name"
-            ))
-        })
+        let problem = format!("{name} is not registered; give its USER@HOST after its name");
+        address.ok_or(ApiError::refused(problem))
     }
 
     pub(crate) async fn registered_host(&self, name: &str) -> Result<Option<HostRecord>> {

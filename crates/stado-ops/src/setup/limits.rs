@@ -17,7 +17,7 @@ const BUDGET: &str = "budget.daily";
 const WORKING_DAY: Duration = Duration::from_hours(8);
 const BUDGET_WITHOUT_A_PRICE: Money = Money::cents(2000);
 
-/// How many machines with one accelerator may run at once.
+/// How many machines with one accelerator may run concurrently.
 #[derive(Debug, Clone)]
 pub struct QuotaAnswer {
     pub accel: String,
@@ -43,14 +43,9 @@ impl Setup<'_> {
             rungs.into_iter().min_by_key(|offer| offer.stock == Stock::SoldOut).cloned()
         }));
         candidates.sort_by_key(|it| {
+            let is_sold_out = it.stock == Stock::SoldOut;
             let needs_another_agent = it.arch.to_string() != std::env::consts::ARCH;
-            (
-                it.stock == Stock::SoldOut,
-                needs_another_agent,
-                it.gpus == 0,
-                it.price.is_none(),
-                it.price,
-            )
+            (is_sold_out, needs_another_agent, it.gpus == 0, it.price.is_none(), it.price)
         });
         candidates
     }
@@ -62,8 +57,7 @@ impl Setup<'_> {
 
     /// What is declared for `accel` already.
     pub async fn declared(&self, accel: &str) -> Result<Reservation> {
-        let overlay = self.operator.objects().overlay(&self.operator.registry).await;
-        Ok(overlay.map_err(ApiError::misconfigured)?.get(self.vendor.id, accel).unwrap_or_default())
+        Ok(self.operator.overlay().await?.get(self.vendor.id, accel).unwrap_or_default())
     }
 
     /// Records the answer `typed` as the total for `accel`. `declared` is its current quota.

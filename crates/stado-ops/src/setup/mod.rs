@@ -8,7 +8,7 @@ mod ssh_key;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use stado_config::{Editor, Entry, Environment, Profile, Settings, Source};
+use stado_config::{Editor, Entry, Environment, Profile, ProfileSource, Settings, Source};
 use stado_core::credential::CredentialSource;
 use stado_core::descriptor::Boots;
 use stado_core::registry::{LOCAL, Provider, Refusal};
@@ -27,7 +27,7 @@ const PROVIDERS: &str = "providers";
 
 pub struct Setup<'a> {
     operator: &'a Operator,
-    environment: &'a Environment,
+    source: ProfileSource<'a>,
     editor: Editor<'a>,
     vendor: &'static Descriptor,
     /// The profile's settings with the answers applied.
@@ -74,20 +74,20 @@ impl Operator {
 
     /// Lets jobs run on hosts that we already have.
     pub fn enable_local(&self, environment: &Environment) -> Result<Enabled> {
-        self.enable(self.may_enable(LOCAL)?, environment)?;
+        enable(self.may_enable(LOCAL)?, self.source(environment))?;
         let next = "stado run --provider local --no-workdir -- uname -a".to_owned();
         Ok(Enabled { provider: LOCAL, settings: Vec::new(), quota: None, notes: Vec::new(), next })
     }
 
     pub fn setup<'a>(&'a self, name: &str, environment: &'a Environment) -> Result<Setup<'a>> {
         let vendor = self.registry.descriptor(self.may_enable(name)?)?;
-        let draft = Settings::load(&self.home, environment, &self.registry);
+        let source = self.source(environment);
         Ok(Setup {
             operator: self,
-            environment,
-            editor: self.editor(environment)?,
+            source,
+            editor: Editor::new(source).map_err(ApiError::misconfigured)?,
             vendor,
-            draft: draft.map_err(ApiError::misconfigured)?,
+            draft: source.settings().map_err(ApiError::misconfigured)?,
             answers: Vec::new(),
             credentials: self.credentials(),
             new_credential: None,
@@ -97,25 +97,23 @@ impl Operator {
         })
     }
 
-    fn editor<'a>(&'a self, environment: &'a Environment) -> Result<Editor<'a>> {
-        Editor::new(&self.home, environment, &self.registry).map_err(ApiError::misconfigured)
+    fn source<'a>(&'a self, environment: &'a Environment) -> ProfileSource<'a> {
+        ProfileSource { home: &self.home, environment, registry: &self.registry }
     }
+}
 
-    /// The list is read again, since the user may have taken a long time to answer.
-    fn enable(&self, id: &'static str, environment: &Environment) -> Result<()> {
-        let save = || {
-            let profile = Profile::load(&self.home, environment, &self.registry)?;
-            let mut enabled = profile.selection.enabled;
-            enabled.retain(|id| !profile.retained.contains(id));
-            if enabled.contains(&id) {
-                return Ok(());
-            }
-            enabled.push(id);
-            let editor = Editor::new(&self.home, environment, &self.registry)?;
-            editor.save(&[editor.read(PROVIDERS, &json!(enabled))?])
-        };
-        save().map_err(ApiError::misconfigured)
+/// Adds `id` to `providers`. The list is read again, since the user may have taken long to answer.
+fn enable(id: &'static str, source: ProfileSource) -> Result<()> {
+    let profile = Profile::load(source.home, source.environment, source.registry);
+    let Profile { selection, retained, .. } = profile.map_err(ApiError::misconfigured)?;
+    let mut enabled = selection.enabled;
+    enabled.retain(|id| !retained.contains(id));
+    if enabled.contains(&id) {
+        return Ok(());
     }
+    enabled.push(id);
+    let save = |editor: Editor| editor.save(&[editor.validate(PROVIDERS, &json!(enabled))?]);
+    Editor::new(source).and_then(save).map_err(ApiError::misconfigured)
 }
 
 impl Setup<'_> {
@@ -133,24 +131,21 @@ impl Setup<'_> {
         self.operator.credentials().credential(self.vendor).await.is_ok()
     }
 
-    /// Refuses before a person is asked for what could not be stored.
+    /// Refuses before the user is asked for a credential that could not be stored.
     pub fn can_store_credential(&self, vault_host: Option<&str>) -> Result<()> {
         self.operator.can_store_credential(&self.vendor.credential_role(), vault_host)
     }
 
     /// Takes a JSON object of the credential's fields, or the bare key where it is the only one.
-    pub fn give_credential(&mut self, input: &[u8], vault_host: Option<&str>) -> Result<()> {
+    pub fn set_credential(&mut self, input: &str, vault_host: Option<&str>) -> Result<()> {
         self.can_store_credential(vault_host)?;
-        let (text, _, is_invalid) = encoding_rs::UTF_8.decode(input);
-        let text = text.trim();
-        let is_word = !is_invalid
-            && !text.is_empty()
-            && !text.contains(|c: char| c.is_whitespace() || c == '{');
+        let text = input.trim();
+        let is_word = !text.is_empty() && !text.contains(|c: char| c.is_whitespace() || c == '{');
         let json = match self.vendor.credential_fields {
             [field] if is_word && !field.ends_with("_json") => {
                 json!({*field: text.trim_matches(['"', '\''])}).to_string().into_bytes()
             }
-            _ => input.to_vec(),
+            _ => input.into(),
         };
         let role = Role::parse(&self.vendor.credential_role(), &self.operator.registry);
         let item = role.and_then(|role| Item::parse(&role, CREDENTIAL_TYPE, &json));
@@ -189,17 +184,12 @@ impl Setup<'_> {
         self.editor.save(&self.answers).map_err(ApiError::misconfigured)?;
         if let Some(QuotaAnswer { accel, total }) = &self.quota {
             let Operator { home, registry, .. } = self.operator;
-            let change = QuotaChange {
-                provider: id.to_owned(),
-                accel: accel.clone(),
-                total: Some(*total),
-                reserved: None,
-            };
-            Operator::new(home.clone(), self.profile(), registry.clone())
-                .declare_quota(&change)
-                .await?;
+            let (provider, accel) = (id.to_owned(), accel.clone());
+            let change = QuotaChange { provider, accel, total: Some(*total), reserved: None };
+            let operator = Operator::new(home.clone(), self.profile(), registry.clone());
+            operator.declare_quota(&change).await?;
         }
-        self.operator.enable(id, self.environment)?;
+        enable(id, self.source)?;
         let next = self.first_command();
         Ok(Enabled { provider: id, settings: self.answers, quota: self.quota, notes, next })
     }
@@ -233,7 +223,7 @@ impl Setup<'_> {
     fn put(&mut self, path: &str, value: &Value) -> Result<()> {
         let entry = match value {
             Value::Null => Entry { path: path.into(), value: Value::Null, source: Source::Default },
-            _ => self.editor.read(path, value).map_err(ApiError::refused)?,
+            _ => self.editor.validate(path, value).map_err(ApiError::refused)?,
         };
         if let Some(Entry { value, source: Source::Environment { variable }, path }) =
             self.draft.get(&entry.path)

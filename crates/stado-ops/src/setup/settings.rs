@@ -17,11 +17,11 @@ pub struct Question {
     pub setting: &'static Setting,
     /// Such as `lambda.region`.
     pub path: String,
-    /// What the profile, its environment or an earlier answer says.
+    /// The value from the profile, its environment or an earlier answer.
     pub current: Option<String>,
     /// Whether `current` was given for this setup, so that nobody need be asked.
     pub is_answered: bool,
-    /// What the vendor lists, once it has been [asked](Setup::list_choices).
+    /// What the vendor lists, once it has been [queried](Setup::list_choices).
     pub choices: Option<Choices>,
 }
 
@@ -37,13 +37,13 @@ impl Question {
         self.choices.as_ref().map_or(&[], |choices| &choices.values)
     }
 
-    /// The others are for those who go looking for them.
+    /// Whether an interactive setup asks for it. Other settings are set only with `--set`.
     pub fn is_worth_asking(&self) -> bool {
         let Setting { required, proposal, ssh_key, .. } = self.setting;
         *required || proposal.is_some() || ssh_key.is_some() || !self.listed().is_empty()
     }
 
-    /// `typed` as the vendor spells it, unless the vendor's whole list lacks it.
+    /// `typed` as the vendor spells it, unless the vendor's complete list lacks it.
     fn spelling<'a>(&'a self, typed: &'a str) -> Result<&'a str> {
         let is_typed = |spelling: &String| spelling.eq_ignore_ascii_case(typed);
         let exact = self.listed().iter().find(|it| it.value == typed);
@@ -66,7 +66,7 @@ impl Question {
 }
 
 impl Setup<'_> {
-    /// Takes any setting of the vendor's section, by its key or its whole path, before it is asked.
+    /// Takes any setting of the vendor's section, by its key or its full path, before it is asked.
     pub fn preset(&mut self, key: &str, value: &str) -> Result<()> {
         let id = self.vendor.id;
         let key = match key.trim().split_once('.') {

@@ -1,8 +1,11 @@
 //! The SSH key that some vendors want before they launch. Stado's own logins do not use it.
 
+use std::fmt::Display;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use stado_config::durable::{self, Lock};
+use stado_config::text::decode;
 use stado_core::guide::SshKey;
 use stado_core::text;
 use stado_protocol::ApiError;
@@ -37,14 +40,10 @@ pub(super) struct PendingKey {
 impl Setup<'_> {
     /// The user's own public key, or else one that Stado makes.
     pub fn usual_key(&self) -> KeySource {
-        let home = self.environment.get("HOME").ok().flatten();
-        let files =
-            home.into_iter().flat_map(|home| DEFAULT_KEY_FILES.map(|it| Path::new(home).join(it)));
-        files
-            .filter(|file| read_public(file).is_ok())
-            .map(KeySource::File)
-            .next()
-            .unwrap_or(KeySource::Made)
+        let home = self.source.environment.get("HOME").ok().flatten();
+        let files = home.map(|home| DEFAULT_KEY_FILES.map(|it| Path::new(home).join(it)));
+        let usable = files.into_iter().flatten().find(|file| read_public(file).is_ok());
+        usable.map_or(KeySource::Made, KeySource::File)
     }
 
     /// Answers a question for an SSH key. Nothing is written or registered before the finish.
@@ -91,24 +90,25 @@ impl Setup<'_> {
 
     fn own_key(&self) -> Result<(String, Option<Key>)> {
         let file = self.own_file();
-        let unusable =
-            |problem: String| ApiError::refused(format!("{}: {problem}", file.display()));
-        let Some(bytes) = durable::read(&file).map_err(|error| unusable(error.to_string()))? else {
+        let Some(bytes) = durable::read(&file).map_err(|error| unusable(&file, error))? else {
             return new_key().map(|key| (key.public(), Some(key)));
         };
-        let key = String::from_utf8_lossy(&bytes).parse::<Key>();
-        Ok((key.map_err(|error| unusable(format!("{error}; move it away")))?.public(), None))
+        let key = decode(&bytes).map_err(|error| unusable(&file, error))?.parse::<Key>();
+        Ok((key.map_err(|error| unusable(&file, format!("{error}; move it away")))?.public(), None))
     }
+}
+
+fn unusable(file: &Path, problem: impl Display) -> ApiError {
+    ApiError::refused(format!("{}: {problem}", file.display()))
 }
 
 /// Reads a public key, without its comment. The error quotes nothing from the file, which may be
 /// the private key.
 fn read_public(file: &Path) -> Result<String> {
-    let unusable = |problem: String| ApiError::refused(format!("{}: {problem}", file.display()));
     let bytes =
-        std::fs::read(file).map_err(|error| unusable(format!("cannot read it: {error}")))?;
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        fs::read(file).map_err(|error| unusable(file, format!("cannot read it: {error}")))?;
+    let text = decode(&bytes).map_err(|error| unusable(file, error))?;
     let first_line = text.trim().lines().next().unwrap_or_default();
     let fix = "it is not an OpenSSH public key; name the file that ends in .pub";
-    Ok(first_line.parse::<HostKey>().map_err(|_| unusable(fix.to_owned()))?.to_string())
+    Ok(first_line.parse::<HostKey>().map_err(|_| unusable(file, fix))?.to_string())
 }

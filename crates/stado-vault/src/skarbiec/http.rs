@@ -8,9 +8,10 @@ use std::time::Duration;
 use reqwest::header::{AUTHORIZATION, HeaderValue};
 use secrecy::zeroize::Zeroizing;
 use serde_json::Value;
+use stado_config::{Cause, Problem};
 use stado_core::text;
 
-use super::Skarbiec;
+use super::{Skarbiec, SkarbiecError};
 use crate::{VaultError, file};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -34,7 +35,7 @@ impl Skarbiec {
         let url = format!("{}/v1/items/{operation}", self.origin()?);
         let token = self.token()?;
         let mut bearer = HeaderValue::from_str(&format!("Bearer {}", *token))
-            .map_err(|_| self.token_error("it holds no token"))?;
+            .map_err(|_| self.token_error(SkarbiecError::NotOneToken))?;
         bearer.set_sensitive(true);
         let client = self.client.get_or_init(|| self.new_client()).clone()?;
         let request = client.post(url).header("X-Consumer", &self.settings.consumer);
@@ -45,8 +46,8 @@ impl Skarbiec {
                 }
                 _ => "check that it runs, and secrets.skarbiec.url",
             };
-            let problem = format!("it does not answer ({}); {advice}", root_cause(&error));
-            VaultError::Unavailable(self.describe(action, &problem))
+            let problem = SkarbiecError::NoResponse { cause: error, advice };
+            self.in_call(action, VaultError::unavailable(problem))
         };
         let sent = request.header(AUTHORIZATION, bearer).json(body).send();
         let mut response = sent.await.map_err(no_response)?;
@@ -61,36 +62,29 @@ impl Skarbiec {
         Ok(Response { status: response.status().as_u16(), body, token })
     }
 
-    /// Only the server's error messages are quoted: any other body could hold a value.
+    /// Only the server's error messages are quoted: any other body could contain a value.
     pub(super) fn failure(&self, action: &str, answer: &Response) -> VaultError {
-        let mut problem = format!("HTTP {}", answer.status);
-        for message in ["error", "detail"].iter().filter_map(|key| answer.body[key].as_str()) {
-            problem += &format!(": {}", quote(&text::redact(message, &answer.token)));
-        }
-        let problem = self.describe(action, &problem);
-        match answer.status {
-            408 | 429 | 500.. => VaultError::Unavailable(problem),
-            300..400 => VaultError::Unusable(problem).with_advice(
-                "a redirect is not followed, so set secrets.skarbiec.url to where it leads",
-            ),
-            _ => VaultError::Unusable(problem),
-        }
+        let messages = ["error", "detail"].iter().filter_map(|key| answer.body[key].as_str());
+        let quotes = messages.map(|it| format!(": {}", quote(&text::redact(it, &answer.token))));
+        let problem = SkarbiecError::Status { status: answer.status, quotes: quotes.collect() };
+        let error = match answer.status {
+            408 | 429 | 500.. => VaultError::unavailable(problem),
+            300..400 => VaultError::unusable(SkarbiecError::Redirect(problem.into())),
+            _ => VaultError::unusable(problem),
+        };
+        self.in_call(action, error)
     }
 
     pub(super) fn unexpected_response(&self, action: &str) -> VaultError {
-        let problem = "its answer is not Skarbiec's; check secrets.skarbiec.url";
-        VaultError::Unavailable(self.describe(action, problem))
+        self.in_call(action, VaultError::unavailable(SkarbiecError::UnexpectedResponse))
     }
 
-    fn describe(&self, action: &str, problem: &str) -> String {
-        format!("Skarbiec at {}: {action}: {problem}", self.origin().unwrap_or_default())
+    fn in_call(&self, action: &str, error: VaultError) -> VaultError {
+        error.within(format!("Skarbiec at {}: {action}", self.origin().unwrap_or_default()))
     }
 
     fn origin(&self) -> Result<String, VaultError> {
-        let endpoint = self.settings.endpoint();
-        endpoint
-            .map(ToString::to_string)
-            .map_err(|problem| VaultError::Unusable(problem.to_string()))
+        self.settings.endpoint().map(ToString::to_string).map_err(VaultError::unusable)
     }
 
     fn new_client(&self) -> Result<reqwest::Client, VaultError> {
@@ -104,37 +98,28 @@ impl Skarbiec {
         if self.origin()?.starts_with("http:") {
             builder = builder.no_proxy().tls_certs_only([]);
         }
-        builder.build().map_err(|error| {
-            VaultError::Unusable(format!("no HTTPS client could be built: {}", root_cause(&error)))
-        })
+        builder.build().map_err(|error| VaultError::unusable(SkarbiecError::NoClient(error)))
     }
 
     /// The token is read for each call, so that a renewed grant needs no restart.
     fn token(&self) -> Result<Zeroizing<String>, VaultError> {
         let path = &self.settings.token_file;
-        let unreadable = |error| self.token_error(&format!("cannot read it: {error}"));
+        let unreadable = |error| self.token_error(Problem::Unreadable(Cause::new(error)));
         let bytes = Zeroizing::new(fs::read(path).map_err(unreadable)?);
         if fs::metadata(path).map_err(unreadable)?.permissions().mode() & 0o077 != 0 {
-            let problem = format!(
-                "other users can access the Skarbiec token; run `chmod 600 {}`",
-                path.display()
-            );
-            return Err(VaultError::file(path, problem));
+            return Err(VaultError::file(path, SkarbiecError::TokenExposed(path.clone())));
         }
-        let text = file::decode(&bytes).map_err(|cause| self.token_error(&cause.to_string()))?;
+        let text = file::decode(&bytes).map_err(|cause| self.token_error(cause))?;
         let token = text.trim();
         if token.is_empty() || !token.chars().all(|c| c.is_ascii_graphic()) {
-            return Err(self.token_error("it does not hold one token"));
+            return Err(self.token_error(SkarbiecError::NotOneToken));
         }
         Ok(token.to_owned().into())
     }
 
-    fn token_error(&self, cause: &str) -> VaultError {
-        let problem = format!(
-            "{cause}; save the token of the Skarbiec consumer {} there, alone and owner-only, or \
-             set secrets.skarbiec.token_file",
-            self.settings.consumer
-        );
+    fn token_error(&self, cause: impl Error + Send + Sync + 'static) -> VaultError {
+        let consumer = self.settings.consumer.clone();
+        let problem = SkarbiecError::NoToken { cause: Cause::new(cause), consumer };
         VaultError::file(&self.settings.token_file, problem)
     }
 }
@@ -143,8 +128,4 @@ impl Skarbiec {
 pub(super) fn quote(message: &str) -> String {
     let plain = message.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
     plain.take(MAX_QUOTE_CHARS).collect()
-}
-
-fn root_cause(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -4,17 +4,73 @@
 mod http;
 mod put;
 
+use std::error::Error;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stado_config::SkarbiecSettings;
+use stado_config::{Cause, SkarbiecSettings};
 
 pub use self::put::{CommandOutput, Written};
 use crate::item::Fields;
 use crate::{Summary, VaultError};
 
 pub(crate) const ROLE_TAG: &str = "stado:role:";
+
+#[derive(Debug, thiserror::Error)]
+enum SkarbiecError {
+    #[error("no HTTPS client could be built: {}", root_cause(.0))]
+    NoClient(reqwest::Error),
+    #[error("it does not answer ({}); {advice}", root_cause(cause))]
+    NoResponse { cause: reqwest::Error, advice: &'static str },
+    #[error("HTTP {status}{quotes}")]
+    Status { status: u16, quotes: String },
+    #[error("{0}; a redirect is not followed, so set secrets.skarbiec.url to where it leads")]
+    Redirect(Box<Self>),
+    #[error("its answer is not Skarbiec's; check secrets.skarbiec.url")]
+    UnexpectedResponse,
+    #[error(
+        "{cause}; the grant of the consumer {consumer} is unknown or has expired; have the vault's \
+         owner issue one, and save its token in {token_file}"
+    )]
+    UnknownGrant { cause: VaultError, consumer: String, token_file: PathBuf },
+    #[error(
+        "Skarbiec does not let the consumer {consumer} read {} of the role {role} (HTTP 403); add {} \
+         to its grant",
+        fields.join(" and "),
+        Vec::from_iter(fields.iter().map(|field| format!("read:{id}#{field}"))).join(",")
+    )]
+    NotGranted { consumer: String, role: String, id: String, fields: Vec<String> },
+    #[error("{} live Skarbiec items are tagged {ROLE_TAG}{role} ({}); leave the tag on one", ids.len(), ids.join(", "))]
+    SeveralItems { role: String, ids: Vec<String> },
+    #[error("other users can access the Skarbiec token; run `chmod 600 {0}`")]
+    TokenExposed(PathBuf),
+    #[error("it does not hold one token")]
+    NotOneToken,
+    #[error(
+        "{cause}; save the token of the Skarbiec consumer {consumer} there, alone and owner-only, \
+         or set secrets.skarbiec.token_file"
+    )]
+    NoToken { cause: Cause, consumer: String },
+    #[error("`{0} list` printed no list of items; check secrets.skarbiec.command")]
+    NoList(String),
+    #[error("the item {0:?} has an id that is not safe to pass on; change it with Skarbiec itself")]
+    UnsafeId(String),
+    #[error(
+        "`{line}` failed on the vault host: {output}; secrets.skarbiec.command says how it is run"
+    )]
+    CommandFailed { line: String, output: String },
+    #[error(
+        "Skarbiec accepted the item {0}, but does not list it as active with a new revision; look \
+         at it on the vault host"
+    )]
+    NotActive(String),
+}
+
+fn root_cause(error: &dyn Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
 
 #[derive(Debug, Clone)]
 pub struct Skarbiec {
@@ -32,15 +88,11 @@ impl PartialEq for Skarbiec {
 #[derive(Deserialize)]
 pub(crate) struct ListedItem {
     pub id: String,
-    #[serde(default)]
     kind: Option<String>,
-    #[serde(default)]
     state: Option<String>,
     #[serde(default)]
     revision: Value,
-    #[serde(default)]
     tags: Option<Vec<String>>,
-    #[serde(default)]
     deleted: Option<bool>,
 }
 
@@ -128,14 +180,12 @@ impl Skarbiec {
         if ungranted.is_empty() {
             return Ok(fields);
         }
-        let capabilities = ungranted.iter().map(|field| format!("read:{}#{field}", item.id));
-        Err(VaultError::Unusable(format!(
-            "Skarbiec does not let the consumer {} read {} of the role {role} (HTTP 403); add {} \
-             to its grant",
-            self.settings.consumer,
-            ungranted.join(" and "),
-            capabilities.collect::<Vec<_>>().join(",")
-        )))
+        Err(VaultError::unusable(SkarbiecError::NotGranted {
+            consumer: self.settings.consumer.clone(),
+            role: role.to_owned(),
+            id: item.id.clone(),
+            fields: ungranted.into_iter().map(str::to_owned).collect(),
+        }))
     }
 
     async fn items(&self) -> Result<Vec<ListedItem>, VaultError> {
@@ -145,12 +195,11 @@ impl Skarbiec {
             200 => {
                 serde_json::from_value(answer.body).map_err(|_| self.unexpected_response(ACTION))
             }
-            403 => Err(self.failure(ACTION, &answer).with_advice(&format!(
-                "the grant of the consumer {} is unknown or has expired; have the vault's owner \
-                 issue one, and save its token in {}",
-                self.settings.consumer,
-                self.settings.token_file.display()
-            ))),
+            403 => Err(VaultError::unusable(SkarbiecError::UnknownGrant {
+                cause: self.failure(ACTION, &answer),
+                consumer: self.settings.consumer.clone(),
+                token_file: self.settings.token_file.clone(),
+            })),
             _ => Err(self.failure(ACTION, &answer)),
         }
     }
@@ -191,12 +240,11 @@ fn find_by_role(
     items.retain(ListedItem::is_live);
     let mut tagged: Vec<_> = items.extract_if(.., |it| it.roles().any(|it| it == role)).collect();
     if tagged.len() > 1 {
-        let ids: Vec<_> = tagged.iter().map(|item| item.id.escape_debug().to_string()).collect();
-        return Err(VaultError::Unusable(format!(
-            "{} live Skarbiec items are tagged {ROLE_TAG}{role} ({}); leave the tag on one",
-            ids.len(),
-            ids.join(", ")
-        )));
+        let ids = tagged.iter().map(|item| item.id.escape_debug().to_string()).collect();
+        return Err(VaultError::unusable(SkarbiecError::SeveralItems {
+            role: role.to_owned(),
+            ids,
+        }));
     }
     Ok(tagged.pop().or_else(|| items.into_iter().find(|item| Some(&*item.id) == or_id)))
 }

@@ -1,7 +1,5 @@
 //! Stores an item by running Skarbiec's program on the vault host, since its API is read-only.
 
-use std::fmt::Display;
-
 use secrecy::ExposeSecret;
 use secrecy::zeroize::Zeroizing;
 use serde_json::{Value, json};
@@ -9,7 +7,7 @@ use stado_core::text;
 use stado_model::SecretField;
 
 use super::http::quote;
-use super::{ListedItem, ROLE_TAG, Skarbiec, find_by_role, item_kind};
+use super::{ListedItem, ROLE_TAG, Skarbiec, SkarbiecError, find_by_role, item_kind};
 use crate::{Item, Role, Summary, VaultError};
 
 /// The result of a shell command on the vault host.
@@ -28,31 +26,25 @@ pub struct Written {
 
 impl Skarbiec {
     /// `run` runs a shell command on the vault host. Secret values go only to its standard input.
-    /// An item that holds the role keeps its id, and so its grants.
-    pub async fn put<E: Display>(
+    /// An item that has the role keeps its id, and so its grants.
+    pub async fn put(
         &self,
         role: &Role,
         item: &Item,
-        run: impl AsyncFn(&str, &[u8]) -> Result<CommandOutput, E>,
+        run: impl AsyncFn(&str, &[u8]) -> std::io::Result<CommandOutput>,
     ) -> Result<Written, VaultError> {
         let program = async |arguments: &str, input: &[u8]| {
             let line = format!("{} {arguments}", self.settings.command);
-            let output = run(&line, input)
-                .await
-                .map_err(|cause| VaultError::Unavailable(cause.to_string()))?;
+            let output = run(&line, input).await.map_err(VaultError::unavailable)?;
             let given = (!input.is_empty()).then_some(item);
             if output.succeeded { Ok(output.stdout) } else { Err(failed(&line, &output, given)) }
         };
         let find = async || {
-            let items = serde_json::from_slice(&program("list", b"").await?).map_err(|_| {
-                let problem = format!("`{} list` printed no list of items", self.settings.command);
-                VaultError::Unusable(problem).with_advice("check secrets.skarbiec.command")
-            })?;
-            find_by_role(
-                items,
-                role.name(),
-                role.vendor().and_then(|vendor| vendor.credential_item),
-            )
+            let no_list =
+                |_| VaultError::unusable(SkarbiecError::NoList(self.settings.command.clone()));
+            let items = serde_json::from_slice(&program("list", b"").await?).map_err(no_list)?;
+            let or_id = role.vendor().and_then(|vendor| vendor.credential_item);
+            find_by_role(items, role.name(), or_id)
         };
 
         let kind = item_kind(&item.kind, item.fields.keys().map(String::as_str));
@@ -62,10 +54,7 @@ impl Skarbiec {
                 (id.clone(), String::new())
             }
             Some(ListedItem { id, .. }) => {
-                let problem = format!("the item {id:?} has an id that is not safe to pass on");
-                return Err(
-                    VaultError::Refused(problem).with_advice("change it with Skarbiec itself")
-                );
+                return Err(VaultError::refused(SkarbiecError::UnsafeId(id.clone())));
             }
             None => (new_id()?, format!(" --tags {ROLE_TAG}{}", role.name())),
         };
@@ -85,10 +74,7 @@ impl Skarbiec {
                 let summary = Summary { kind: kind.to_owned(), ..item.summary() };
                 Ok(Written { summary, id, replaced: before.is_some() })
             }
-            _ => Err(VaultError::Unusable(format!(
-                "Skarbiec accepted the item {id}, but does not list it as active with a new \
-                 revision; look at it on the vault host"
-            ))),
+            _ => Err(VaultError::unusable(SkarbiecError::NotActive(id))),
         }
     }
 }
@@ -101,12 +87,12 @@ fn failed(line: &str, output: &CommandOutput, given: Option<&Item>) -> VaultErro
         message = text::redact(&message, Value::from(value).to_string().trim_matches('"'));
         message = value.lines().fold(message, |message, line| text::redact(&message, line.trim()));
     }
-    VaultError::Unusable(format!("`{line}` failed on the vault host: {}", quote(&message)))
-        .with_advice("secrets.skarbiec.command says how it is run")
+    let line = line.to_owned();
+    VaultError::unusable(SkarbiecError::CommandFailed { line, output: quote(&message) })
 }
 
 fn new_id() -> Result<String, VaultError> {
     let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(|_| VaultError::no_randomness())?;
+    crate::encryption::fill_random(&mut bytes)?;
     Ok(hex::encode(bytes))
 }

@@ -1,21 +1,29 @@
 //! Signs in to Azure, and grants the roles that Stado needs there.
 
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::process::{self, Stdio};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
+use axum::Router;
+use axum::extract::Query;
+use axum::http::StatusCode;
+use axum::routing::get;
 use serde_json::{Value, json};
 use stado_azure::login::{CREDENTIAL_FIELDS, CREDENTIAL_NAME, Login, Operator, PUBLIC_CLIENT_ID};
 use stado_azure::rbac::{AssignmentState, Plan, RegistrationState, Repair};
 use stado_azure::{Azure, Config, descriptor};
 use stado_config::CredentialStore;
 use stado_core::credential::CredentialSource;
-use stado_protocol::ApiError;
 use stado_vault::{Item, Role, Vault};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
 
 use crate::context::Context;
 use crate::failure::refused;
-use crate::input;
 use crate::output::{self, counted};
+use crate::{input, output};
 
 pub struct Deployment<'a> {
     context: &'a Context,
@@ -29,8 +37,7 @@ impl<'a> Deployment<'a> {
         let profile = context.profile()?;
         let id = descriptor().id;
         context.registry.admit(id, &profile.selection)?;
-        let settings = profile.vendors.get(id).cloned().unwrap_or(Ok(Default::default()));
-        let config = Config::of(&settings.map_err(ApiError::misconfigured)?)?;
+        let config = Config::of(&context.operator()?.settings(id)?)?;
         if profile.credential_store != CredentialStore::Builtin {
             return Err(refused(
                 "only the built-in store can keep an operator's sign-in, which is rewritten at each \
@@ -53,7 +60,7 @@ impl<'a> Deployment<'a> {
             };
             login.by_device_code(describe).await?
         } else {
-            super::browser::sign_in(&login).await?
+            sign_in_with_browser(&login).await?
         };
         self.store_sign_in(&operator)?;
         let [email, tenant] = ["login_email", "tenant_id"].map(|it| operator.credential.expose(it));
@@ -140,4 +147,46 @@ fn describe(plan: &Plan) -> String {
     let unknown = plan.deny_assignments_error.iter();
     lines.extend(unknown.map(|error| format!("The deny assignments are unknown: {error}")));
     lines.join("\n")
+}
+
+type RedirectQuery = BTreeMap<String, String>;
+
+async fn sign_in_with_browser(login: &Login) -> Result<Operator> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await;
+    let listener = listener.context("no loopback port for the browser; use --device-code")?;
+    let port = listener.local_addr()?.port();
+    let visit = async |address: &str, state: &str| {
+        open_browser(address);
+        wait_for_redirect(listener, state.to_owned()).await
+    };
+    Ok(login.in_browser(port, visit).await?)
+}
+
+async fn wait_for_redirect(listener: TcpListener, state: String) -> RedirectQuery {
+    let (sender, mut receiver) = mpsc::channel(1);
+    let page = async move |Query(query): Query<RedirectQuery>| {
+        if query.get("state") != Some(&state) {
+            return (StatusCode::BAD_REQUEST, "This is not the sign-in that Stado is waiting for.");
+        }
+        let _ = sender.try_send(query);
+        (StatusCode::OK, "Stado has Azure's answer. Close this page and return to the terminal.")
+    };
+    tokio::select! {
+        Some(answer) = receiver.recv() => answer,
+        _ = axum::serve(listener, Router::new().route("/", get(page))) => RedirectQuery::new(),
+    }
+}
+
+fn open_browser(address: &str) {
+    output::note(format!("Sign in with a browser on this host, at:\n{address}"));
+    let default_browser = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+    let browser = std::env::var_os("BROWSER").unwrap_or(default_browser.into());
+    let mut command = process::Command::new(&browser);
+    command.arg(address).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    if let Err(error) = command.spawn() {
+        output::warn(format!(
+            "cannot start {}: {error}; open the address yourself, or use --device-code",
+            browser.display()
+        ));
+    }
 }

@@ -3,8 +3,6 @@
 #![cfg_attr(not(feature = "azure"), allow(dead_code))]
 
 #[cfg(feature = "azure")]
-mod browser;
-#[cfg(feature = "azure")]
 mod deployment;
 
 use anyhow::Result;

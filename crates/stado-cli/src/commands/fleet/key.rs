@@ -5,12 +5,12 @@ use std::io::{self, IsTerminal};
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
-use stado_client::Session;
+use stado_client::{Session, routes};
 use stado_core::gpu_cloud::SshAddress;
 use stado_options::TextFile;
 use stado_protocol::{
-    HostKeyScanRequest, InitialLogin, KeyAction, KeyReport, ScannedHost, format_address,
-    parse_address,
+    HostKeyScanRequest, InitialLogin, KeyAction, KeyReport, ScannedHost, check_host_name,
+    format_address, parse_address,
 };
 
 use crate::context::Context;
@@ -27,7 +27,7 @@ pub enum Command {
     },
     /// Add the host's key to an account's authorized_keys, making the key if there is none
     Install(Install),
-    /// Log in with the host's key, and say what is wrong if that fails
+    /// Log in with the host's key, and report what is wrong if that fails
     Check(KnownHost),
     /// Replace the host's key; the old one is removed once the new one works
     Rotate(KnownHost),
@@ -102,7 +102,7 @@ impl Command {
                 context.report(&json!({"key": key}), || format!("Replaced the key of {name}."))
             }
             Self::Ls => {
-                let list = session.operate(async |api| api.host_keys().await).await?;
+                let list = session.call(routes::HOST_KEYS, &()).await?;
                 let rows = list.keys.iter().map(|key| {
                     let fingerprints = [&key.fingerprint, &key.host_fingerprint];
                     let [ours, hosts] = fingerprints.map(|it| or_dash(it.as_ref()));
@@ -111,7 +111,8 @@ impl Command {
                 context.report(&list, || output::table(["HOST", "OUR KEY", "HOST KEY"], rows))
             }
             Self::Rm { name } => {
-                session.operate(async |api| api.remove_host_keys(&name).await).await?;
+                check_host_name(&name)?;
+                session.call(routes::REMOVE_HOST_KEYS.at(&name), &()).await?;
                 let document = json!({"name": name, "removed": true});
                 context.report(&document, || format!("Removed the keys of {name}."))
             }
@@ -120,7 +121,8 @@ impl Command {
 }
 
 pub async fn run_action(session: &Session, name: &str, action: KeyAction) -> Result<KeyReport> {
-    Ok(session.operate(async |api| api.use_host_key(name, &action).await).await?)
+    check_host_name(name)?;
+    Ok(session.call(routes::USE_HOST_KEY.at(name), &action).await?)
 }
 
 impl Destination {
@@ -130,13 +132,13 @@ impl Destination {
         session: &Session,
         require_our_key: bool,
     ) -> Result<ScannedHost> {
+        check_host_name(&self.name)?;
         let request = HostKeyScanRequest {
             address: self.address.clone(),
             fingerprint: self.host_key.clone(),
             require_our_key,
         };
-        let scan =
-            session.operate(async |api| api.scan_host_key(&self.name, &request).await).await?;
+        let scan = session.call(routes::SCAN_HOST.at(&self.name), &request).await?;
         if scan.is_trusted {
             return Ok(scan.host);
         }

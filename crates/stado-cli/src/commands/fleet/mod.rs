@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
-use stado_client::Session;
+use stado_client::{Session, routes};
 use stado_core::{format_duration, parse_duration};
 use stado_protocol::{ApiError, ErrorCode, FleetRequest, Host, KeyAction};
 
@@ -60,7 +60,7 @@ impl Command {
         match self {
             Self::Add(add) => add.run(context, session).await,
             Self::Ls => {
-                let hosts = session.operate(async |api| api.hosts().await).await?.hosts;
+                let hosts = session.call(routes::HOSTS, &()).await?.hosts;
                 context.report(&json!({"hosts": hosts}), || {
                     if hosts.is_empty() { "No registered hosts.".to_owned() } else { table(&hosts) }
                 })
@@ -78,8 +78,9 @@ impl Add {
         let host = self.destination.trusted_host(session, true).await?;
         let address = host.address.clone();
         key::run_action(session, name, KeyAction::CheckAndPin { host }).await?;
-        change(session, name, FleetRequest::Add { address, owner_only: self.owner_only }).await?;
-        if let Some(refusal) = session.operate(async |api| api.hosts().await).await?.refusal {
+        let request = FleetRequest::Add { address, owner_only: self.owner_only };
+        session.call(routes::CHANGE_HOST.at(name), &request).await?;
+        if let Some(refusal) = session.call(routes::HOSTS, &()).await?.refusal {
             output::warn(format!(
                 "{name} gets no agent and no job until local is enabled: {refusal}"
             ));
@@ -101,7 +102,7 @@ impl Add {
 
 async fn drain(context: &Context, session: &Session, name: &str, draining: bool) -> Result<()> {
     session.host(name).await?;
-    change(session, name, FleetRequest::Drain { draining }).await?;
+    session.call(routes::CHANGE_HOST.at(name), &FleetRequest::Drain { draining }).await?;
     context.report(&json!({"name": name, "draining": draining}), || match draining {
         true => format!("{name} gets no new jobs; its running jobs continue."),
         false => format!("{name} takes jobs again."),
@@ -110,8 +111,8 @@ async fn drain(context: &Context, session: &Session, name: &str, draining: bool)
 
 async fn remove(context: &Context, session: &Session, name: &str, force: bool) -> Result<()> {
     session.host(name).await?;
-    change(session, name, FleetRequest::Remove { force }).await?;
-    let left = session.operate(async |api| api.clean_up_host(name).await).await?;
+    session.call(routes::CHANGE_HOST.at(name), &FleetRequest::Remove { force }).await?;
+    let left = session.call(routes::CLEAN_UP_HOST.at(name), &()).await?;
     if let Some(error) = &left.agent_error {
         output::warn(format!("the agent on {name} may run until the host reboots: {error}"));
     }
@@ -122,10 +123,6 @@ async fn remove(context: &Context, session: &Session, name: &str, force: bool) -
             left.folder
         )
     })
-}
-
-async fn change(session: &Session, name: &str, request: FleetRequest) -> Result<()> {
-    Ok(session.write(async |api| api.change_fleet(name, &request).await).await?)
 }
 
 fn table(hosts: &[Host]) -> String {

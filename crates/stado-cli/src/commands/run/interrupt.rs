@@ -1,14 +1,12 @@
-//! Handles signals during `run` by cancelling or detaching, and releases_machines machines under `--rm`.
+//! Handles signals during `run` by cancelling or detaching, and releases machines under `--rm`.
 
 use std::pin::pin;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
-use stado_client::Session;
-use stado_model::{BatchId, MachineId, Target};
-use stado_protocol::ReleaseRequest;
+use stado_client::{Session, routes};
+use stado_model::BatchId;
 use tokio::time::sleep;
 
 use crate::context::Context;
@@ -24,8 +22,8 @@ pub struct InterruptHandler<'a> {
     context: &'a Context,
     session: &'a Session,
     batch: BatchId,
-    /// `--rm`.
-    releases_machines: bool,
+    /// `--rm`: whether to release the machines afterwards.
+    rm: bool,
     pub cancelled_by: Option<StopSignal>,
     /// Whether the cancel came from something that will not wait, such as a CI runner.
     is_urgent: bool,
@@ -39,21 +37,16 @@ enum Choice {
 }
 
 impl<'a> InterruptHandler<'a> {
-    pub fn new(
-        context: &'a Context,
-        session: &'a Session,
-        batch: BatchId,
-        releases_machines: bool,
-    ) -> Self {
-        Self { context, session, batch, releases_machines, cancelled_by: None, is_urgent: false }
+    pub fn new(context: &'a Context, session: &'a Session, batch: BatchId, rm: bool) -> Self {
+        Self { context, session, batch, rm, cancelled_by: None, is_urgent: false }
     }
 
     /// Waits for the next signal. Meanwhile, after an urgent cancel, it releases the machines.
     pub async fn next_signal(&self, signals: &mut Signals) -> StopSignal {
         let release_if_urgent = async {
-            if self.releases_machines && self.is_urgent {
+            if self.rm && self.is_urgent {
                 sleep(RELEASE_DELAY).await;
-                if let Err(error) = self.request_release().await {
+                if let Err(error) = self.session.release_machines(self.batch).await {
                     output::warn(format!("cannot release the machines of {}: {error}", self.batch));
                 }
             }
@@ -71,25 +64,25 @@ impl<'a> InterruptHandler<'a> {
         signal: StopSignal,
         signals: &mut Signals,
         mut note: impl FnMut(String),
-    ) -> Result<Option<ExitCode>> {
+    ) -> Result<Option<u8>> {
         let batch = self.batch;
         let is_second = self.cancelled_by.is_some();
         let choice = if is_second { Choice::Detach } else { self.choose(signal, signals).await };
         if choice != Choice::Detach {
-            self.session.write(async |api| api.cancel(Target::Batch(batch)).await).await?;
+            self.session.call(routes::CANCEL.at(batch), &()).await?;
             note(format!("Cancelling {batch}."));
             self.cancelled_by = Some(signal);
             self.is_urgent = choice == Choice::CancelUrgently;
             return Ok(None);
         }
-        if self.releases_machines && self.is_urgent {
-            self.request_release().await?;
+        if self.rm && self.is_urgent {
+            self.session.release_machines(self.batch).await?;
         }
         let state = if is_second { "is being cancelled" } else { "continues" };
         note(format!("Detached; {batch} {state}. See `stado status {batch}`."));
-        unattended::warn_of_sleep(self.context, self.session, batch).await;
+        unattended::warn_about_sleep(self.context, self.session, batch).await;
         self.context.report(&json!({"batch": batch, "detached": true}), String::new)?;
-        Ok(Some(signal.exit_code().into()))
+        Ok(Some(signal as u8))
     }
 
     /// Runs `fetch` for a batch that has ended. Under `--rm` it releases the machines meanwhile,
@@ -101,7 +94,7 @@ impl<'a> InterruptHandler<'a> {
         signals: &mut Signals,
     ) -> Result<Result<T, StopSignal>> {
         let machines =
-            if self.releases_machines { self.request_release().await } else { Ok(Vec::new()) };
+            if self.rm { self.session.release_machines(self.batch).await } else { Ok(Vec::new()) };
         let mut signal_count = usize::from(self.cancelled_by.is_some());
         let fetched = tokio::select! {
             fetched = fetch => fetched.map(Ok),
@@ -113,7 +106,7 @@ impl<'a> InterruptHandler<'a> {
         let machines = machines?;
         let mut confirmed =
             pin!(self.session.wait_for_release(&machines, describe::note_pending_release));
-        while self.releases_machines && signal_count < 2 {
+        while self.rm && signal_count < 2 {
             let signal = tokio::select! {
                 confirmed = &mut confirmed => return confirmed.map_err(Into::into).and(fetched),
                 signal = signals.next() => signal,
@@ -125,11 +118,6 @@ impl<'a> InterruptHandler<'a> {
             self.cancelled_by = Some(signal);
         }
         fetched
-    }
-
-    async fn request_release(&self) -> Result<Vec<MachineId>> {
-        let request = ReleaseRequest { left_by: Some(self.batch), ..ReleaseRequest::default() };
-        Ok(self.session.write(async |api| api.release(&request).await).await?.machines)
     }
 
     /// Without a terminal, an interrupt cancels, because nobody is there to stop the bill later.

@@ -1,29 +1,28 @@
-//! `stado run`: submits a job, follows its log and fetches its results.
+//! `stado submit`, which queues a job, and `stado run`, which also follows its log and fetches its
+//! results.
 
 mod interrupt;
 
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
 use clap::Args;
 use serde_json::json;
 use stado_client::Session;
 use stado_client::results::{self, Content, NewFolders};
-use stado_model::{BatchId, JobState, Target};
+use stado_model::{JobState, Target};
 use stado_options::{JobOptions, RunOptions, job_file};
 use stado_protocol::{JobStatus, Status};
-use tokio::io::AsyncWrite;
 
 use self::interrupt::InterruptHandler;
 use crate::context::Context;
-use crate::failure::refused;
-use crate::jobs::follow::Follower;
+use crate::failure::{exit_with, refused};
+use crate::jobs::follow::{Follower, Sink};
 use crate::jobs::steps::{self, Steps};
 use crate::jobs::{describe, failed, fetch, result_notes};
 use crate::output;
-use crate::signals::{Signals, StopSignal};
+use crate::signals::Signals;
 use crate::submission::{dry_run, request};
 
 #[derive(Args)]
@@ -36,7 +35,7 @@ pub struct Command {
 }
 
 impl Command {
-    pub async fn run(self, context: &Context) -> Result<ExitCode> {
+    pub async fn run(self, context: &Context) -> Result<()> {
         let Self { mut options, mut job } = self;
         let warnings = job_file::apply(&mut job, Some(&mut options)).map_err(refused)?;
         warnings.iter().for_each(output::warn);
@@ -45,14 +44,14 @@ impl Command {
         let mut request =
             request::prepare(job, context, &session, options.output.as_deref()).await?;
         if dry_run {
-            return dry_run::report(context, &session, &request).await.map(|()| ExitCode::SUCCESS);
+            return dry_run::report(context, &session, &request).await;
         }
         request.spec.release_when_idle = options.rm;
         // Check the folder now, rather than after the job has been paid for.
         let mut new_folders = None;
         if let Some(dir) = &options.output {
             results::check_free(dir, request.range)?;
-            new_folders = Some(NewFolders::make(dir)?);
+            new_folders = Some(NewFolders::create(dir)?);
         }
         // Catch signals before the submit, so that an interrupt cannot leave a job queued.
         let mut signals = Signals::catch()?;
@@ -62,7 +61,7 @@ impl Command {
         }
         let target = Target::Batch(batch);
 
-        let sink: &mut (dyn AsyncWrite + Unpin) =
+        let sink: Sink =
             if context.json { &mut tokio::io::stderr() } else { &mut tokio::io::stdout() };
         let mut follower = Follower::new(&session, target, sink);
         follower.steps = Some(Steps::new(target));
@@ -73,17 +72,17 @@ impl Command {
             || format!("cannot follow {batch}, which continues until `stado cancel {batch}`");
         loop {
             let signal = tokio::select! {
-                ended = follower.follow() => break ended.with_context(cannot_follow)?,
+                ended = follower.print_logs(true) => break ended.with_context(cannot_follow)?,
                 signal = interrupts.next_signal(&mut signals) => signal,
             };
             follower.progress.clear();
             if let Some(code) =
                 interrupts.handle(signal, &mut signals, |line| follower.note(line)).await?
             {
-                return Ok(code);
+                return exit_with(code);
             }
         }
-        let collect = collect(&session, batch, options.output.as_deref());
+        let collect = collect(&session, target, options.output.as_deref());
         let (status, outputs) = match interrupts.release_during(collect, &mut signals).await? {
             Ok(collected) => collected,
             Err(signal) => {
@@ -92,7 +91,7 @@ impl Command {
                      results."
                 ));
                 context.report(&json!({"batch": batch, "detached": true}), String::new)?;
-                return Ok(signal.exit_code().into());
+                return exit_with(signal as u8);
             }
         };
 
@@ -105,12 +104,18 @@ impl Command {
             failures.text.filter(|_| status.counts.total() > 1 || follower.is_log_elsewhere);
         let time = follower.steps.as_ref().map(Steps::elapsed).unwrap_or_default();
         let cost = steps::cost_of(&session, target).await;
+        let outcome = match status.jobs.as_slice() {
+            [job] => describe::outcome(job),
+            _ => format!("{batch}: {}", status.counts),
+        };
+        let place = outputs.as_ref().map(|folder| format!("outputs are in {}", folder.display()));
+        let place = place.as_deref().unwrap_or("no outputs");
         let closing = [
             last_lines,
             largest,
             result_notes::text(target, &notes),
             failed::kept(&status),
-            Some(summary_line(batch, &status, &time, &cost, outputs.as_deref())),
+            Some(format!("{outcome}; {time} and {cost} in all; {place}")),
             failures.hint,
         ];
         for text in closing.into_iter().flatten() {
@@ -121,42 +126,24 @@ impl Command {
         let mut document = json!({"batch": batch, "counts": status.counts, "jobs": status.jobs, "outputs": outputs});
         result_notes::add_to(&mut document, &notes);
         context.report(&document, String::new)?;
-        Ok(interrupts.cancelled_by.map_or_else(|| exit_code(&status), StopSignal::exit_code).into())
+        exit_with(interrupts.cancelled_by.map_or_else(|| exit_code(&status), |signal| signal as u8))
     }
-}
-
-fn summary_line(
-    batch: BatchId,
-    status: &Status,
-    time: &str,
-    cost: &str,
-    to: Option<&Path>,
-) -> String {
-    let outcome = match status.jobs.as_slice() {
-        [job] => describe::outcome(job),
-        _ => format!("{batch}: {}", status.counts),
-    };
-    let place = to.map(|folder| format!("outputs are in {}", folder.display()));
-    format!("{outcome}; {time} and {cost} in all; {}", place.as_deref().unwrap_or("no outputs"))
 }
 
 /// Returns the status, and the results folder if anything was written.
 async fn collect(
     session: &Session,
-    batch: BatchId,
+    batch: Target,
     dir: Option<&Path>,
 ) -> Result<(Status, Option<PathBuf>)> {
-    let target = Target::Batch(batch);
-    let status = session.started_jobs(target).await?;
+    let status = session.started_jobs(batch).await?;
     if !results::has_results(&status)? {
         return Ok((status, None));
     }
     let advice =
         || format!("cannot fetch the outputs, which are kept for `stado results {batch} DIR`");
-    let fetched = fetch::save(session, target, &status, Content::Results, None, dir)
-        .await
-        .with_context(advice)?;
-    Ok((status, Some(fetched.dir)))
+    let fetched = fetch::save(session, batch, &status, Content::Results, None, dir).await;
+    Ok((status, Some(fetched.with_context(advice)?.dir)))
 }
 
 /// The exit code of the first job that did not succeed.
@@ -166,4 +153,16 @@ fn exit_code(Status { counts, jobs, .. }: &Status) -> u8 {
     }
     let code = |job: &JobStatus| job.exit_code?.try_into().ok().filter(|code| *code != 0);
     jobs.iter().find(|job| job.state != JobState::Succeeded).and_then(code).unwrap_or(1)
+}
+
+pub async fn submit(mut options: JobOptions, context: &Context) -> Result<()> {
+    job_file::apply(&mut options, None).map_err(refused)?.iter().for_each(output::warn);
+    let session = context.session()?;
+    let dry_run = options.dry_run;
+    let request = request::prepare(options, context, &session, None).await?;
+    if dry_run {
+        return dry_run::report(context, &session, &request).await;
+    }
+    let submitted = request::send(&session, &request).await?;
+    request::report(context, &session, &submitted).await
 }

@@ -30,7 +30,7 @@ pub async fn ask(setup: &mut Setup<'_>, prompter: &Prompter, answers: &Answers) 
         setup.can_store_credential(vault_host)?;
         ask_fields(setup, prompter).await?
     };
-    Ok(setup.give_credential(input.as_bytes(), vault_host)?)
+    Ok(setup.set_credential(&input, vault_host)?)
 }
 
 async fn should_keep(setup: &Setup<'_>, prompter: &Prompter) -> Result<bool> {

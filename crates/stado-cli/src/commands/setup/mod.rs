@@ -5,7 +5,6 @@ mod prompter;
 mod settings;
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
@@ -17,7 +16,7 @@ use stado_ops::{Enabled, Operator, Setup};
 use self::prompter::{Prompt, Prompter};
 use crate::context::Context;
 use crate::diagnosis;
-use crate::failure::refused;
+use crate::failure::{self, refused};
 use crate::output::{self, counted};
 
 #[derive(Args)]
@@ -57,7 +56,7 @@ struct Answers {
     /// The accelerator to allow, such as a10
     #[arg(long)]
     accel: Option<String>,
-    /// How many such machines may run at once
+    /// How many such machines may run concurrently
     #[arg(long, value_name = "N")]
     total: Option<String>,
     /// The most to spend in any 24 hours across all providers, or `none`
@@ -66,7 +65,7 @@ struct Answers {
 }
 
 impl Command {
-    pub async fn run(self, context: &Context) -> Result<ExitCode> {
+    pub async fn run(self, context: &Context) -> Result<()> {
         // Ctrl-C drops the open question, which turns the terminal's echo back on.
         tokio::select! {
             biased;
@@ -120,8 +119,8 @@ impl Command {
         let vendors = operator.registry.descriptors().filter(|it| it.boots != Boots::Never);
         let rows = vendors.map(|vendor| (vendor.id.to_owned(), vendor.title.to_owned()));
         let prompt = Prompt::new("Provider", "name it, as in `stado setup lambda`")
-            .about("Where should jobs run?")
-            .choices(rows.chain([(LOCAL.to_owned(), "This host".to_owned())]));
+            .with_introduction("Where should jobs run?")
+            .with_choices(rows.chain([(LOCAL.to_owned(), "This host".to_owned())]));
         prompter.ask(&prompt, self.provider.as_deref(), |name| operator.may_enable(name)).await
     }
 }
@@ -129,14 +128,14 @@ impl Command {
 async fn ask_quota(setup: &mut Setup<'_>, prompter: &Prompter, answers: &Answers) -> Result<()> {
     let rentable = setup.rentable();
     let prompt = Prompt::new("Accelerator", "add --accel NAME")
-        .about("Nothing is rented without quota. Which machines may Stado rent?")
-        .choices(rentable.iter().map(|offer| (offer.quota_key().to_owned(), describe(offer))))
-        .default_value(rentable.first().map(Offer::quota_key));
+        .with_introduction("Nothing is rented without quota. Which machines may Stado rent?")
+        .with_choices(rentable.iter().map(|offer| (offer.quota_key().to_owned(), describe(offer))))
+        .with_default(rentable.first().map(Offer::quota_key));
     let accel = prompter.ask(&prompt, answers.accel.as_deref(), |it| setup.accelerator(it)).await?;
 
     let declared = setup.declared(&accel).await?;
     let default = declared.total.unwrap_or_default().max(declared.reserved.saturating_add(1));
-    let prompt = Prompt::new("How many at once", "add --total N").default_value(Some(default));
+    let prompt = Prompt::new("How many at once", "add --total N").with_default(Some(default));
     prompter.ask(&prompt, answers.total.as_deref(), |it| setup.allow(&accel, declared, it)).await
 }
 
@@ -145,8 +144,10 @@ async fn ask_budget(setup: &mut Setup<'_>, prompter: &Prompter, answers: &Answer
         return Ok(());
     }
     let prompt = Prompt::new("Daily budget", "add --daily-budget DOLLARS")
-        .about("The most to spend in any 24 hours, across all providers: dollars, or none.")
-        .default_value(Some(setup.proposed_budget()));
+        .with_introduction(
+            "The most to spend in any 24 hours, across all providers: dollars, or none.",
+        )
+        .with_default(Some(setup.proposed_budget()));
     prompter.ask(&prompt, answers.daily_budget.as_deref(), |typed| setup.set_budget(typed)).await
 }
 
@@ -165,7 +166,7 @@ fn describe(offer: &Offer) -> String {
     format!("{price}{gpus}{stock}")
 }
 
-async fn report(context: &Context, enabled: &Enabled) -> Result<ExitCode> {
+async fn report(context: &Context, enabled: &Enabled) -> Result<()> {
     let mut lines = vec![format!("\n{} is enabled.", enabled.provider)];
     let settings = enabled.settings.iter();
     lines.extend(settings.filter_map(|it| Some(format!("  {} = {}", it.path, it.text()?))));
@@ -177,5 +178,5 @@ async fn report(context: &Context, enabled: &Enabled) -> Result<ExitCode> {
     // Use a new context, because this one has cached the old profile.
     let code = diagnosis::run(&Context::new(context.json), None).await?;
     output::note(format_args!("\nNext:\n  {}", enabled.next));
-    Ok(code)
+    failure::exit_with(code)
 }

@@ -33,15 +33,15 @@ impl Prompt {
         Self { name, flag, about: None, rows: Vec::new(), default: None }
     }
 
-    pub fn about(self, sentence: impl ToString) -> Self {
+    pub fn with_introduction(self, sentence: impl ToString) -> Self {
         Self { about: Some(sentence.to_string()), ..self }
     }
 
-    pub fn choices(self, rows: impl IntoIterator<Item = (String, String)>) -> Self {
+    pub fn with_choices(self, rows: impl IntoIterator<Item = (String, String)>) -> Self {
         Self { rows: rows.into_iter().collect(), ..self }
     }
 
-    pub fn default_value(self, value: Option<impl ToString>) -> Self {
+    pub fn with_default(self, value: Option<impl ToString>) -> Self {
         Self { default: value.map(|value| value.to_string()), ..self }
     }
 
@@ -112,7 +112,7 @@ impl Prompter {
 
     pub async fn confirm(&self, question: &str, flag: &str, default: bool) -> Result<bool> {
         let prompt =
-            Prompt::new(question, flag).default_value(Some(if default { "yes" } else { "no" }));
+            Prompt::new(question, flag).with_default(Some(if default { "yes" } else { "no" }));
         self.ask(&prompt, None, |typed| match &*typed.to_lowercase() {
             "y" | "yes" => Ok(true),
             "n" | "no" => Ok(false),

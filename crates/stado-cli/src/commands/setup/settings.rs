@@ -77,7 +77,7 @@ async fn ask_key(setup: &mut Setup<'_>, prompter: &Prompter, question: &Question
     prompter.ask(&prompt, None, |typed| answer_key(setup, question, typed)).await
 }
 
-/// A name, an id or a public key line is the setting's value. Anything else says where a key is.
+/// A name, an id or a public key line is the setting's value. Anything else is where a key is.
 fn answer_key(setup: &mut Setup<'_>, question: &Question, typed: &str) -> Result<(), ApiError> {
     let source = key_source(typed);
     let is_value = match question.setting.ssh_key {
@@ -102,7 +102,7 @@ fn prompt_for(
 ) -> Prompt {
     let listed = question.listed().iter().map(|it| (it.value.clone(), it.label.clone()));
     Prompt::new(&question.path, flag)
-        .about(question.setting.meaning)
-        .choices(rows.into_iter().chain(listed))
-        .default_value(proposal.or((!question.setting.required).then_some(NONE)))
+        .with_introduction(question.setting.meaning)
+        .with_choices(rows.into_iter().chain(listed))
+        .with_default(proposal.or((!question.setting.required).then_some(NONE)))
 }

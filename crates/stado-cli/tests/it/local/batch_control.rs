@@ -1,6 +1,7 @@
 //! Retries, the limits of a batch, `update` and `rerun`.
 
 use serde_json::json;
+use stado_client::routes;
 
 use super::sweeps::columns;
 use super::{gate, job, local, logs, open_gate, read, shared, wait_for_log};
@@ -90,14 +91,15 @@ fn the_coordinator_refuses_an_invalid_limit_from_any_client() {
     let client = stado_client::Client::over_socket(&stado.home().join("stado.sock")).unwrap();
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let update = serde_json::from_value(json!({"parallel": {"set": 0}})).unwrap();
-    let refusal = runtime.block_on(client.update("b1".parse().unwrap(), update));
+    let refusal = runtime.block_on(client.call(&routes::UPDATE.at("b1"), &update));
     assert_contains(&format!("{refusal:?}"), "must be from 1 to 1,000,000");
 
     let spec = stado_model::JobSpec::new(stado_model::Command::Shell("true".into()));
     let request = json!({
         "request_key": "k", "spec": spec, "indexes": "1-2", "steering": {"max_failures": 0},
     });
-    let refusal = runtime.block_on(client.submit(&serde_json::from_value(request).unwrap()));
+    let refusal =
+        runtime.block_on(client.call(&routes::SUBMIT, &serde_json::from_value(request).unwrap()));
     assert_contains(&format!("{refusal:?}"), "must be from 1 to 1,000,000");
 }
 

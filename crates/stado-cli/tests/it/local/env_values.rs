@@ -115,7 +115,10 @@ fn the_api_takes_plain_values_and_validates_the_spec() {
         let request = serde_json::from_value(request).unwrap();
         let socket = stado.home().join("stado.sock");
         block_on(async {
-            stado_client::Client::over_socket(&socket).unwrap().submit(&request).await
+            stado_client::Client::over_socket(&socket)
+                .unwrap()
+                .call(&stado_client::routes::SUBMIT, &request)
+                .await
         })
     };
     let mut spec = JobSpec::new(Command::Shell("echo $A".into()));

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use serde_json::json;
-use stado_client::{Client, ClientError};
+use stado_client::{Client, ClientError, routes};
 use stado_model::{Bundle, Command, JobSpec};
 use stado_protocol::ErrorCode;
 
@@ -106,7 +106,8 @@ fn a_running_jobs_checkpoint_can_be_shown_and_fetched_but_not_resumed() {
     wait_until("it is replaced", || job(&stado, "b1")["checkpoint"]["sha256"] != first["sha256"]);
     let client = Client::over_socket(&stado.home().join("stado.sock")).unwrap();
     let archive: Bundle = serde_json::from_value(first).unwrap();
-    let part = block_on(client.checkpoint("b1.0".parse().unwrap(), &archive, 10));
+    let route = routes::CHECKPOINT.at("b1.0").at(&archive.sha256).at(10);
+    let part = block_on(client.call(&route, &()));
     assert!(
         matches!(part, Err(ClientError::Api(error)) if error.error_code == ErrorCode::NotFound)
     );
@@ -174,7 +175,7 @@ fn a_plain_submit_cannot_name_another_jobs_checkpoint() {
     });
     let request = json!({"request_key": "k", "spec": spec, "indexes": "0-0"});
     let client = Client::over_socket(&stado.home().join("stado.sock")).unwrap();
-    block_on(client.submit(&serde_json::from_value(request).unwrap())).unwrap();
+    block_on(client.call(&routes::SUBMIT, &serde_json::from_value(request).unwrap())).unwrap();
     assert_eq!(stado.run(&["logs", "b3", "--follow"]).stdout, "0: b3.\n");
 }
 

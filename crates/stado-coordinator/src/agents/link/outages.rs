@@ -88,10 +88,13 @@ pub(crate) async fn probe(
 ) {
     let check = async {
         match dependency {
-            Dependency::SecretStore => match read_secrets(&state.job_secrets(), &spec).await {
-                Err(VaultError::Unavailable(cause)) => Some(cause),
-                _ => None,
-            },
+            Dependency::SecretStore => {
+                let secrets = state.job_secrets();
+                match read_secrets(&secrets, &spec).await {
+                    Err(VaultError::Unavailable(cause)) => Some(cause.to_string()),
+                    _ => None,
+                }
+            }
             Dependency::ObjectStore => {
                 let timed_out = |_| Err(io::Error::new(ErrorKind::TimedOut, "it does not answer"));
                 let checked = timeout(PROBE_TIMEOUT, state.records.objects.check()).await;

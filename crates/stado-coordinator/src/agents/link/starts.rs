@@ -63,6 +63,7 @@ pub(super) async fn read_secrets(
     secrets: &JobSecrets,
     spec: &BatchSpec,
 ) -> Result<SecretValues, VaultError> {
-    let timed_out = |_| Err(VaultError::Unavailable("the secret store does not answer".to_owned()));
+    let timed_out =
+        |_| Err(VaultError::unavailable(std::io::Error::other("the secret store does not answer")));
     timeout(READ_TIMEOUT, secrets.resolve(&spec.secrets)).await.unwrap_or_else(timed_out)
 }

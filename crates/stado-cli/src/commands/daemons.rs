@@ -1,10 +1,15 @@
-//! `stado coordinator`: runs or stops the coordinator, or prints its certificate.
+//! `stado coordinator` and `stado agent`: the long-running processes.
 
-use anyhow::Result;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result};
 use clap::{Args, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, setsid};
 use serde_json::json;
-use stado_coordinator::{Coordinator, Lifetime};
+use stado_agent::{AgentError, Route};
+use stado_client::routes;
+use stado_coordinator::{Coordinator, Lifetime, agent_command};
 
 use crate::context::Context;
 use crate::jobs::unattended;
@@ -12,7 +17,7 @@ use crate::signals::Signals;
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
-pub struct Command {
+pub struct CoordinatorCommand {
     /// Do one tick and exit
     #[arg(long)]
     once: bool,
@@ -34,7 +39,7 @@ enum Action {
     Certificate,
 }
 
-impl Command {
+impl CoordinatorCommand {
     pub fn is_host_only(&self) -> bool {
         !matches!(self.action, Some(Action::Certificate))
     }
@@ -42,7 +47,7 @@ impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
         match self.action {
             Some(Action::Certificate) => {
-                let pem = context.session()?.read(async |api| api.certificate().await).await?;
+                let pem = context.session()?.call(routes::CERTIFICATE, &()).await?;
                 return context.report(&json!({"certificate": pem}), || pem.clone());
             }
             Some(Action::Stop) => {
@@ -66,11 +71,7 @@ impl Command {
             (_, true) => Lifetime::UntilIdle,
             _ => Lifetime::UntilStopped,
         };
-        if self.background {
-            // Leave the terminal. This fails only if the process already leads its own group.
-            let _ = setsid();
-        }
-        crate::logging::start(context.profile().is_ok_and(|it| it.coordinator.logs_json));
+        start_daemon(self.background, logs_json(context));
         raise_open_file_limit();
         let mut signals = Signals::catch()?;
         let home = context.home()?.clone();
@@ -91,4 +92,52 @@ fn raise_open_file_limit() {
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, maximum }) {
         tracing::debug!("cannot raise the limit on open files: {error}");
     }
+}
+
+#[derive(Args)]
+pub struct AgentCommand {
+    /// Serve a rented machine, from the folder that its startup script made. Without this, the
+    /// agent serves this host's coordinator, which otherwise starts one itself
+    #[arg(long, value_name = "DIR")]
+    enrolled: Option<PathBuf>,
+    /// Detach from the terminal, and exit quietly if an agent is already running
+    #[arg(long, hide = true)]
+    background: bool,
+    /// The environment contains nothing that a job may not see
+    #[arg(long, hide = true)]
+    keep_environment: bool,
+}
+
+impl AgentCommand {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        // This host's agent shares its coordinator's log.
+        start_daemon(self.background, self.background && logs_json(context));
+        let (folder, route) = match self.enrolled {
+            Some(folder) => (std::path::absolute(folder)?, Route::Enrolled),
+            None => {
+                let home = context.home()?;
+                home.create_for_coordinator()?;
+                if !self.keep_environment {
+                    return Err(agent_command(home).exec()).context("cannot start the agent");
+                }
+                (home.agent(), Route::Socket(home.socket()))
+            }
+        };
+        match stado_agent::run(folder, route).await {
+            Err(AgentError::AlreadyRunning) if self.background => Ok(()),
+            result => Ok(result?),
+        }
+    }
+}
+
+fn start_daemon(background: bool, logs_json: bool) {
+    if background {
+        // Leave the terminal. This fails only if the process already leads its own group.
+        let _ = setsid();
+    }
+    crate::logging::start(logs_json);
+}
+
+fn logs_json(context: &Context) -> bool {
+    context.profile().is_ok_and(|profile| profile.coordinator.log_format == "json")
 }

@@ -1,30 +1,24 @@
-//! Shows and declares quota: how many machines may run at once.
-
-mod requests;
+//! Quota, which is how many machines may run concurrently: shows it, declares it, and requests more
+//! from vendors.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use futures_util::future::join_all;
-use stado_core::account::Limit;
+use stado_core::account::{Limit, QuotaAsk, QuotaRequest, QuotaRequests};
 use stado_core::descriptor::{Boots, Ceiling};
 use stado_core::quota::{Overlay, Reservation};
 use stado_core::{Accelerator, GpuName, Offer, text};
-use stado_protocol::{ApiError, QuotaChange, QuotaReport, QuotaRow, VendorLimit};
+use stado_protocol::{
+    ApiError, FiledRequest, FiledRequests, Partial, ProviderStatus, QuotaChange, QuotaIncrease,
+    QuotaReport, QuotaRow, VendorLimit,
+};
 use stado_store::Key;
 
 use crate::{Operator, Result};
 
-fn vendor_limit(limit: Limit) -> VendorLimit {
-    let machines = limit.machines.as_ref().ok().copied();
-    VendorLimit {
-        spot: limit.spot,
-        machines,
-        detail: limit.machines.err().map_or(limit.detail, |unknown| unknown.reason),
-    }
-}
-
 impl Operator {
-    /// Every declared limit, every kind of machine held without one, and the vendors' own limits.
+    /// Every declared limit, every kind of rented machine without one, and the vendors' own limits.
     pub async fn quota(&self, only: Option<&str>) -> Result<QuotaReport> {
         let vendors = self.vendors(only)?;
         let limits = join_all(Vec::from_iter(vendors.iter().map(|id| self.limits(id)))).await;
@@ -61,9 +55,9 @@ impl Operator {
         let overlay = self.overlay().await?;
         let machines = self.store().await?.open_machines().await.map_err(ApiError::broken)?;
         let mut rows = BTreeMap::<(&str, String), (u32, Vec<VendorLimit>)>::new();
-        rows.extend(
-            overlay.entries().map(|(id, key, _)| ((id, key.to_owned()), Default::default())),
-        );
+        for (provider, key, _) in overlay.entries() {
+            rows.entry((provider, key.to_owned())).or_default();
+        }
         for machine in machines.iter().filter(|machine| machine.is_held()) {
             if let Some(key) = &machine.quota_key {
                 rows.entry((&machine.provider, key.clone())).or_default().0 += 1;
@@ -71,23 +65,23 @@ impl Operator {
         }
         for (provider, limits) in limits {
             for limit in limits {
-                rows.entry((provider, limit.accelerator.clone()))
-                    .or_default()
-                    .1
-                    .push(vendor_limit(limit));
+                let machines = limit.machines.as_ref().ok().copied();
+                let detail = limit.machines.err().map_or(limit.detail, |unknown| unknown.reason);
+                let (_, listed) = rows.entry((provider, limit.accelerator)).or_default();
+                listed.push(VendorLimit { spot: limit.spot, machines, detail });
             }
         }
         let quotas = rows.into_iter().map(|((provider, accel), (used, vendor_limits))| {
             let declared = overlay.get(provider, &accel).unwrap_or_default();
             let reservation = if self.ceiling(provider) == Ceiling::Limits {
                 // On demand, unless the type is rented only as a preemptible machine.
-                declared
-                    .under(vendor_limits.iter().min_by_key(|it| it.spot).and_then(|it| it.machines))
+                let limit = vendor_limits.iter().min_by_key(|limit| limit.spot);
+                declared.under(limit.and_then(|limit| limit.machines))
             } else {
                 Reservation::new(declared.total.or(Some(0)), declared.reserved)
             };
-            let (Reservation { total, reserved, .. }, available) =
-                (reservation, reservation.available(used));
+            let Reservation { total, reserved, .. } = reservation;
+            let available = reservation.available(used);
             let provider = provider.to_owned();
             QuotaRow { provider, accel, total, reserved, used, available, vendor_limits }
         });
@@ -160,6 +154,65 @@ impl Operator {
     pub(crate) async fn overlay(&self) -> Result<Overlay> {
         self.objects().overlay(&self.registry).await.map_err(ApiError::misconfigured)
     }
+
+    /// What would be requested, in the vendor's terms.
+    pub async fn describe_quota_request(&self, increase: QuotaIncrease) -> Result<String> {
+        let (_, vendor, request) = self.draft(increase)?;
+        Ok(vendor.describe(&request).await?)
+    }
+
+    pub async fn file_quota_request(&self, increase: QuotaIncrease) -> Result<FiledRequest> {
+        let (provider, vendor, request) = self.draft(increase)?;
+        Ok(FiledRequest { provider, request: vendor.request(&request).await? })
+    }
+
+    pub async fn quota_requests(&self, only: Option<&str>) -> Result<Partial<FiledRequests>> {
+        let vendors = self.vendors(only)?;
+        let reads = vendors.iter().map(|provider| self.requests_at(provider, only.is_some()));
+        let results = join_all(Vec::from_iter(reads)).await;
+        let mut filed = Partial::new(FiledRequests::default(), None);
+        for (provider, result) in vendors.into_iter().map(str::to_owned).zip(results) {
+            match result {
+                Ok(requests) => {
+                    let to_row = |request| FiledRequest { provider: provider.clone(), request };
+                    filed.report.requests.extend(requests.into_iter().map(to_row));
+                }
+                Err(error) => {
+                    filed.report.errors.push(ProviderStatus { provider, error: error.to_string() });
+                    filed.error.get_or_insert(error);
+                }
+            }
+        }
+        Ok(filed)
+    }
+
+    async fn requests_at(&self, provider: &str, was_named: bool) -> Result<Vec<QuotaRequest>> {
+        match self.adapter(provider)?.quota_requests {
+            Some(vendor) => Ok(vendor.requests().await?),
+            None if was_named => Err(unsupported(provider)),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Returns the provider's id, its adapter, and the request in the adapter's terms.
+    fn draft(&self, increase: QuotaIncrease) -> Result<(String, Arc<dyn QuotaRequests>, QuotaAsk)> {
+        let admitted = self.registry.admit(&increase.provider, &self.profile.selection)?;
+        let provider = self.refuse_marketplace(admitted.descriptor().id)?;
+        if !(1..=QuotaIncrease::MAX_MACHINES).contains(&increase.machines) {
+            return Err(ApiError::refused("a request must be for 1 to 100,000 machines"));
+        }
+        let vendor = self.adapter(provider)?.quota_requests.ok_or_else(|| unsupported(provider))?;
+        let offers = self.offers(provider)?;
+        let key = quota_key(provider, &offers, &increase.accel)?;
+        let matching = offers.into_iter().filter(|offer| offer.quota_key() == key);
+        let offer = matching.min_by_key(|offer| offer.gpus).ok_or_else(|| unsupported(provider))?;
+        let mut request = QuotaAsk::new(offer, increase.machines);
+        request.spot = increase.spot || request.offer.spot_only;
+        request.location = increase.location;
+        request.justification = increase.justification;
+        request.contact_email = increase.contact_email;
+        Ok((provider.to_owned(), vendor, request))
+    }
 }
 
 /// The one quota key that `typed` can mean: `a10` will do for `nvidia-a10`.
@@ -186,4 +239,11 @@ pub(crate) fn quota_key(provider: &str, offers: &[Offer], typed: &str) -> Result
             Err(ApiError::refused(format!("`{typed}` could be {}; name one", several.join(" or "))))
         }
     }
+}
+
+fn unsupported(provider: &str) -> ApiError {
+    ApiError::refused(format!(
+        "{provider} takes no quota request through its API; ask the vendor, then declare what it \
+         allows with `stado quota set {provider} ACCEL --total N`"
+    ))
 }
