@@ -185,7 +185,7 @@ impl Command {
         match self {
             Self::Coordinator(command) => command.is_host_only(),
             Self::Setup(_)
-            | Self::Capabilities(_)
+            | Self::Capabilities { .. }
             | Self::Config(_)
             | Self::Credentials(_)
             | Self::Azure(_) => true,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use stado_client::routes;
-use stado_protocol::{Check, Diagnosis, Verdict};
+use stado_protocol::{Check, Diagnosis, ProviderQuery, Verdict};
 
 use crate::context::Context;
 use crate::output::{self, counted};

@@ -1,6 +1,5 @@
 //! The state that the leader's request handlers, agent links and event loop share.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use stado_agent_package::PackageCache;

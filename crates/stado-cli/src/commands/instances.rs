@@ -10,8 +10,8 @@ use stado_core::names::Mark;
 use stado_core::{format_duration, parse_duration};
 use stado_model::BatchId;
 use stado_protocol::{
-    ApiError, ErrorCode, ExpiredCapacity, Instance, InstanceFilter, InstanceScope,
-    InstanceSelection, Partial, ReleaseRequest, Releasing,
+    ApiError, ErrorCode, ExpiredCapacity, IdQuery, Instance, InstanceFilter, InstanceScope,
+    InstanceSelection, Partial, ProviderQuery, ReleaseRequest, Releasing,
 };
 
 use crate::context::Context;

@@ -6,12 +6,14 @@ use anyhow::Result;
 use clap::{Args, Subcommand, value_parser};
 use stado_client::routes;
 use stado_core::account::RequestState;
-use stado_protocol::{FiledRequest, Partial, QuotaChange, QuotaIncrease, QuotaReport, VendorLimit};
+use stado_protocol::{
+    FiledRequest, Partial, ProviderQuery, QuotaChange, QuotaIncrease, QuotaReport, VendorLimit,
+};
 
 use crate::context::Context;
 use crate::failure::{self, refused};
 use crate::output::{self, or_dash};
-use crate::{input, output, tables};
+use crate::{input, tables};
 
 #[derive(Args)]
 pub struct Command {

@@ -6,12 +6,14 @@ use clap::Subcommand;
 use serde_json::json;
 use stado_client::routes;
 use stado_core::account::Reading;
-use stado_protocol::{AssetRow, ComputeRow, Host, Overview, Partial, Resources, Statement};
+use stado_protocol::{
+    AssetRow, ComputeRow, Host, Overview, Partial, ProviderQuery, Resources, Statement,
+};
 
 use crate::context::Context;
 use crate::jobs::unattended;
 use crate::output::{self, dollars, or_dash, or_unknown};
-use crate::{failure, output, tables};
+use crate::{failure, tables};
 
 pub async fn overview(context: &Context) -> Result<()> {
     let session = context.session()?;

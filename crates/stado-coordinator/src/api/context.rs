@@ -19,7 +19,6 @@ use super::{Caller, JsonResult};
 use crate::Result;
 use crate::http_error::HttpError;
 use crate::settings::Settings;
-use crate::shared::SharedResources;
 use crate::state::AppState;
 use crate::storage::{Records, store_error};
 

@@ -166,9 +166,11 @@ impl Workdir {
         let pool = workdir.pool.clone();
         tokio::spawn(async move {
             tokio::select! {
-                outcome = fill_template(pool, bundle, cache) => _ = sender.send(Some(outcome)),
-                () = sender.closed() => {}
+                            outcome = fill_template(pool, bundle, cache) => {
+             sender.send_replace(Some(outcome));
             }
+                            () = sender.closed() => {}
+                        }
         });
         workdir
     }

@@ -207,7 +207,7 @@ fn torque_gpus(file: &str, host: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::super::layout::Layout;
-    use super::super::listing;
+    use super::super::smi;
     use super::*;
 
     const ROWS: &str = "0, NVIDIA L4, 23034, 22478, 0\n1, NVIDIA L4, 23034, 22478, 0\n\

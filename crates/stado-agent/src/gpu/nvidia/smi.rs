@@ -143,7 +143,7 @@ mod tests {
     #[test]
     fn odd_rows_are_read_and_error_lines_are_skipped() {
         let numbers = |gpu: Device| (gpu.name, gpu.memory.as_mib(), gpu.memory_free.as_mib());
-        let found: Vec<_> = parse(LISTING).into_iter().map(numbers).collect();
+        let found: Vec<_> = parse_devices(LISTING).into_iter().map(numbers).collect();
         let expected = [
             ("NVIDIA L4", 23034, 22478),
             ("NVIDIA A100, 80GB", 81920, 81920),
@@ -151,7 +151,7 @@ mod tests {
             ("NVIDIA H200", 141 << 10, 141 << 10),
         ];
         assert_eq!(found, expected.map(|(name, total, free)| (name.to_owned(), total, free)));
-        let busy = parse(LISTING).into_iter().map(|gpu| gpu.utilization_percent);
+        let busy = parse_devices(LISTING).into_iter().map(|gpu| gpu.utilization_percent);
         assert_eq!(busy.collect::<Vec<_>>(), [Some(87), None, None, None]);
     }
 

@@ -22,8 +22,8 @@ use tokio::sync::mpsc;
 
 use crate::context::Context;
 use crate::failure::refused;
+use crate::input;
 use crate::output::{self, counted};
-use crate::{input, output};
 
 pub struct Deployment<'a> {
     context: &'a Context,
