@@ -144,7 +144,7 @@ impl EventLoop {
     fn register_input(&mut self, input: Input) -> Event {
         match input {
             Input::Event(event) => {
-                if let Event::Disconnected { link } = event {
+                if let Event::Disconnected(link) = event {
                     self.links.remove(&link);
                 }
                 self.has_ticked |= matches!(event, Event::Tick);

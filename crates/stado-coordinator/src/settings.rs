@@ -12,7 +12,7 @@ use stado_core::registry::{Admitted, Registry};
 use stado_core::settings::ProviderSettings;
 use stado_core::{Descriptor, marketplace};
 use stado_engine::startup::Route;
-use stado_engine::{ConfigError, Limits, Policy, VendorPolicy, WebhookPolicy};
+use stado_engine::{ConfigError, Limits, Policy, VendorPolicy};
 use stado_model::JobSpec;
 use stado_protocol::Token;
 use stado_protocol::link::own_login;
@@ -225,7 +225,8 @@ impl Settings {
             tick: profile.coordinator.tick,
             placement: profile.placement,
             budgets: profile.budgets,
-            webhook: profile.webhook.map(|_| WebhookPolicy { stuck_after: profile.stuck_after }),
+            has_webhook: profile.webhook.is_some(),
+            stuck_after: profile.stuck_after,
             coordinator_logins: standbys.into_iter().chain([own_login()]).flatten().collect(),
         };
         self.may_keep_awake.send_replace(profile.coordinator.keep_awake);

@@ -12,7 +12,7 @@ use stado_model::{
 
 use crate::call::{Answer, Call};
 use crate::policy::Policy;
-use crate::reasons::{Dependency, Rejection};
+use crate::reasons::{Dependency, Outage, Rejection};
 
 /// One connection of an agent. A message from a link that has been replaced is ignored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,34 +36,9 @@ pub enum Event {
         /// Whether the agent speaks an earlier version of the link.
         is_outdated: bool,
     },
-    /// An agent's heartbeat.
-    Capacity {
-        link: LinkId,
-        capacity: Capacity,
-    },
-    /// The attempt has ended. Its log and outputs must already be stored durably.
-    Finished {
-        link: LinkId,
-        attempt: AttemptId,
-        report: Report,
-    },
-    /// The attempt's command has started. An agent reports this only for a job that runs a while.
-    Running {
-        link: LinkId,
-        attempt: AttemptId,
-    },
-    /// The attempt has durably stored a checkpoint that differs from its job's last.
-    Checkpointed {
-        link: LinkId,
-        attempt: AttemptId,
-    },
-    /// The attempt could not be sent to its agent, because of an outage.
-    NotSent {
-        link: LinkId,
-        attempt: AttemptId,
-        dependency: Dependency,
-        cause: String,
-    },
+    Heartbeat(LinkId, Capacity),
+    /// News of an attempt, from the agent on this link.
+    Attempt(LinkId, AttemptId, AttemptEvent),
     /// The result of an [`Effect::Probe`]. Each probe gets exactly one.
     Probed {
         batch: BatchId,
@@ -74,14 +49,7 @@ pub enum Event {
         link: LinkId,
         failure: Option<String>,
     },
-    /// The agent returns a prefetched attempt that it never started.
-    HandedBack {
-        link: LinkId,
-        attempt: AttemptId,
-    },
-    Disconnected {
-        link: LinkId,
-    },
+    Disconnected(LinkId),
     /// A startup script has given up, and sent the end of its log.
     BootFailed {
         worker: WorkerId,
@@ -105,6 +73,20 @@ pub enum Event {
         account: String,
         answer: Answer,
     },
+}
+
+#[derive(Debug, Clone)]
+pub enum AttemptEvent {
+    /// It could not be sent to its agent.
+    NotSent(Outage),
+    /// It was prefetched, and the agent returns it without having started it.
+    HandedBack,
+    /// Its command has started. An agent reports this only for a job that runs a while.
+    Running,
+    /// It has durably stored a checkpoint that differs from its job's last.
+    Checkpointed,
+    /// It has ended. Its log and outputs must already be stored durably.
+    Finished(Report),
 }
 
 /// Who is at the other end of a link.

@@ -35,7 +35,7 @@ impl Notices {
     }
 
     pub fn check_for_stuck_releases(&mut self, cx: &Context, machines: &Machines) {
-        let Some(timeout) = cx.policy.webhook.map(|it| it.stuck_after) else { return };
+        let Some(timeout) = cx.policy.has_webhook.then_some(cx.policy.stuck_after) else { return };
         for record in machines.held().filter(|record| record.phase == Phase::Releasing) {
             let Some(since) = record.releasing_since else { continue };
             // After the coordinator was away, the vendor first gets one tick to answer.
@@ -65,7 +65,7 @@ impl Notices {
     }
 
     fn add(&mut self, cx: &Context, id: String, text: String, event: WebhookEvent) {
-        if cx.policy.webhook.is_some() && !self.recent.contains_key(&id) {
+        if cx.policy.has_webhook && !self.recent.contains_key(&id) {
             self.recent.insert(id.clone(), cx.now());
             self.new.push(Notice { id, at: cx.now(), text, event });
         }

@@ -36,16 +36,11 @@ pub struct Policy {
     /// The placement of jobs that do not name one.
     pub placement: Placement,
     pub budgets: Budgets,
-    /// The webhook's settings, if there is one.
-    pub webhook: Option<WebhookPolicy>,
+    pub has_webhook: bool,
+    /// How long a release may go unconfirmed before the webhook is told.
+    pub stuck_after: Duration,
     /// The accounts that this coordinator and its standbys run under.
     pub coordinator_logins: Vec<Login>,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct WebhookPolicy {
-    /// How long a release may go unconfirmed.
-    pub stuck_after: Duration,
 }
 
 #[derive(Debug, Clone)]

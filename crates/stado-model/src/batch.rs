@@ -1,8 +1,8 @@
 //! A batch: one submission of a range of jobs.
 
-use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+use derive_more::{Deref, DerefMut};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -74,8 +74,10 @@ impl Batch {
 }
 
 /// A job's spec as it is stored: what the user asked for, and what the coordinator added.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
 pub struct BatchSpec {
+    #[deref]
+    #[deref_mut]
     #[serde(flatten)]
     pub job: JobSpec,
     /// The user whose token submitted it. None for the owner.
@@ -100,19 +102,5 @@ impl From<JobSpec> for BatchSpec {
             is_single_job: false,
             rerun: None,
         }
-    }
-}
-
-impl Deref for BatchSpec {
-    type Target = JobSpec;
-
-    fn deref(&self) -> &JobSpec {
-        &self.job
-    }
-}
-
-impl DerefMut for BatchSpec {
-    fn deref_mut(&mut self) -> &mut JobSpec {
-        &mut self.job
     }
 }

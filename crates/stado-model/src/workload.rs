@@ -1,13 +1,14 @@
 //! The id of a workload, which owns machines and pays for them.
 
-use std::fmt;
-
+use derive_more::{Display, From};
 use serde::{Deserialize, Serialize};
 
 use crate::BatchId;
 
 /// A piece of work that machines are rented for. It is stored as the id of its kind, such as `b7`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, From,
+)]
 #[serde(untagged)]
 pub enum WorkloadId {
     Batch(BatchId),
@@ -18,20 +19,6 @@ impl WorkloadId {
     pub fn batch(self) -> Option<BatchId> {
         match self {
             Self::Batch(id) => Some(id),
-        }
-    }
-}
-
-impl From<BatchId> for WorkloadId {
-    fn from(id: BatchId) -> Self {
-        Self::Batch(id)
-    }
-}
-
-impl fmt::Display for WorkloadId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Batch(id) => id.fmt(f),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +21,8 @@ pub enum Secret {
 }
 
 /// A field of the stored credential that has a role, written `role#field`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
+#[display("{role}#{field}")]
 pub struct SecretField {
     /// The role, in lower case.
     pub role: String,
@@ -57,12 +59,6 @@ impl FromStr for SecretField {
             }
             _ => Err(SpecError::InvalidSecretField),
         }
-    }
-}
-
-impl fmt::Display for SecretField {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}#{}", self.role, self.field)
     }
 }
 

@@ -4,13 +4,13 @@ mod hosts;
 mod tunnels;
 mod upgrades;
 
-use stado_model::{AgentInfo, AttemptId, Capacity, Report, WorkerId};
+use stado_model::{AgentInfo, AttemptId, Capacity, WorkerId};
 
 use crate::context::Context;
-use crate::event::{Caller, Effect, LinkId, Order};
+use crate::event::{AttemptEvent, Caller, Effect, LinkId, Order};
 use crate::machines::{EnrolError, MachineController, Machines};
 use crate::providers::Providers;
-use crate::reasons::{BootFailure, Dismissal, Outage};
+use crate::reasons::{BootFailure, Dismissal};
 use crate::workers::Workers;
 use crate::workloads::Workloads;
 
@@ -49,39 +49,25 @@ impl Agents<'_> {
         }
     }
 
-    /// Only a worker that an attempt is assigned to can end it, and only once.
-    pub fn on_result(&mut self, link: LinkId, attempt: AttemptId, report: Report) {
-        if let Some(id) = self.assignee(link, attempt)
-            && self.workloads.batches_mut().on_result(self.cx, id, attempt, report)
-        {
-            self.machine_controller().keep_for_debugging(id, attempt.job.batch.into());
+    /// Only a worker that an attempt is assigned to can change it, and can end it only once.
+    pub fn on_attempt(&mut self, link: LinkId, attempt: AttemptId, event: AttemptEvent) {
+        let Some(id) = self.workers.worker_on_link(link) else { return };
+        let is_result = matches!(event, AttemptEvent::Finished(_));
+        let batches = self.workloads.batches_mut();
+        match event {
+            _ if !batches.queue().is_assigned(attempt, id) => {}
+            AttemptEvent::NotSent(outage) => batches.on_not_sent(self.cx, attempt, outage),
+            AttemptEvent::HandedBack => batches.on_handed_back(self.cx, id, attempt),
+            AttemptEvent::Running => batches.on_running(id, attempt.job.batch),
+            AttemptEvent::Checkpointed => batches.on_checkpoint(attempt),
+            AttemptEvent::Finished(report) => {
+                if batches.on_result(self.cx, id, attempt, report) {
+                    self.machine_controller().keep_for_debugging(id, attempt.job.batch.into());
+                }
+            }
         }
-        if let Some(id) = self.workers.worker_on_link(link) {
+        if is_result {
             self.workers.send(self.cx, id, Order::AckResult(attempt));
-        }
-    }
-
-    pub fn on_running(&mut self, link: LinkId, attempt: AttemptId) {
-        if let Some(id) = self.assignee(link, attempt) {
-            self.workloads.batches_mut().on_running(id, attempt.job.batch);
-        }
-    }
-
-    pub fn on_checkpoint(&mut self, link: LinkId, attempt: AttemptId) {
-        if self.assignee(link, attempt).is_some() {
-            self.workloads.batches_mut().on_checkpoint(attempt);
-        }
-    }
-
-    pub fn on_handed_back(&mut self, link: LinkId, attempt: AttemptId) {
-        if let Some(id) = self.assignee(link, attempt) {
-            self.workloads.batches_mut().on_handed_back(self.cx, id, attempt);
-        }
-    }
-
-    pub fn on_not_sent(&mut self, link: LinkId, attempt: AttemptId, outage: Outage) {
-        if self.assignee(link, attempt).is_some() {
-            self.workloads.batches_mut().on_not_sent(self.cx, attempt, outage);
         }
     }
 
@@ -117,12 +103,6 @@ impl Agents<'_> {
                 }
             }
         }
-    }
-
-    /// The worker at the other end of `link`, if `attempt` is assigned to it.
-    fn assignee(&self, link: LinkId, attempt: AttemptId) -> Option<WorkerId> {
-        let queue = self.workloads.batches().queue();
-        self.workers.worker_on_link(link).filter(|id| queue.is_assigned(attempt, *id))
     }
 
     fn machine_controller(&mut self) -> MachineController<'_> {

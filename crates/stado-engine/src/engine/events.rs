@@ -3,7 +3,6 @@
 use super::Engine;
 use crate::call::Answer;
 use crate::event::Event;
-use crate::reasons::Outage;
 
 impl Engine {
     pub(super) fn handle(&mut self, event: Event) {
@@ -26,18 +25,10 @@ impl Engine {
             Event::Hello { link, caller, greeting, is_outdated } => {
                 self.agents().on_hello(link, &caller, &greeting, is_outdated);
             }
-            Event::Capacity { link, capacity } => self.agents().on_heartbeat(link, capacity),
-            Event::Running { link, attempt } => self.agents().on_running(link, attempt),
-            Event::Checkpointed { link, attempt } => self.agents().on_checkpoint(link, attempt),
-            Event::Finished { link, attempt, report } => {
-                self.agents().on_result(link, attempt, report)
-            }
-            Event::HandedBack { link, attempt } => self.agents().on_handed_back(link, attempt),
-            Event::NotSent { link, attempt, dependency, cause } => {
-                self.agents().on_not_sent(link, attempt, Outage { dependency, cause });
-            }
+            Event::Heartbeat(link, capacity) => self.agents().on_heartbeat(link, capacity),
+            Event::Attempt(link, attempt, event) => self.agents().on_attempt(link, attempt, event),
             Event::ObjectStore { link, failure } => self.agents().on_store_status(link, failure),
-            Event::Disconnected { link } => self.agents().on_disconnect(link),
+            Event::Disconnected(link) => self.agents().on_disconnect(link),
             Event::Dialled { worker, failure } => self.agents().on_dial(worker, failure),
 
             Event::Probed { batch, failure } => {

@@ -12,7 +12,7 @@ use stado_model::{Changes, LiveState, MachineRecord, WorkerId};
 use crate::agents::Agents;
 use crate::call::Answer;
 use crate::context::Context;
-use crate::event::{Effect, Event, Request, RequestId};
+use crate::event::{AttemptEvent, Effect, Event, Request, RequestId};
 use crate::machines::{MachineController, Machines};
 use crate::marketplace::Marketplaces;
 use crate::notices::Notices;
@@ -84,7 +84,8 @@ impl Engine {
         let has_lost_time = self.advance_clock(now, uptime);
         let mut must_settle = has_lost_time || self.wake_at().is_some_and(|at| at <= now);
         for event in events {
-            let is_heartbeat = matches!(event, Event::Capacity { .. } | Event::Running { .. });
+            let is_heartbeat =
+                matches!(event, Event::Heartbeat(..) | Event::Attempt(.., AttemptEvent::Running));
             must_settle |= !is_heartbeat || self.heartbeat_needs_plan();
             self.handle(event);
         }

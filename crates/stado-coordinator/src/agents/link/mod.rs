@@ -15,8 +15,8 @@ use axum::extract::ws::{Message, WebSocket};
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
 use stado_core::text;
-use stado_engine::{Caller, Event, LinkId, secrets};
-use stado_model::{Activity, Bundle, Stage, WorkerId};
+use stado_engine::{AttemptEvent, Caller, Event, LinkId, secrets};
+use stado_model::{Activity, AttemptId, Bundle, Stage, WorkerId};
 use stado_protocol::link::{
     Chunk, HelloHeader, Identity, SILENCE, ToAgent, ToCoordinator, VERSION,
 };
@@ -112,7 +112,7 @@ pub(crate) async fn serve(socket: WebSocket, state: Arc<AppState>, listener: Lis
         }
         is_local
     });
-    link.state.send_event(Event::Disconnected { link: link.id }).await;
+    link.state.send_event(Event::Disconnected(link.id)).await;
 }
 
 /// `Shutdown` would make the agent end its jobs, so it is only refused. A machine that is still
@@ -146,42 +146,41 @@ fn caller_of(secret: &str, identity: &Identity) -> Option<Caller> {
 impl Link {
     async fn read(&self, source: &mut Source, fetches: mpsc::Sender<Fetch>) -> io::Result<()> {
         loop {
-            let event = match receive(source).await? {
+            match receive(source).await? {
                 Message::Binary(frame) => {
                     let chunk =
                         Chunk::decode(&frame).ok_or_else(|| invalid("an unreadable chunk"))?;
                     let completed = self.retry_store(|| self.grants.write(chunk.clone())).await?;
-                    completed.map(|attempt| Event::Checkpointed { link: self.id, attempt })
+                    if let Some(attempt) = completed {
+                        self.tell_engine(attempt, AttemptEvent::Checkpointed).await;
+                    }
                 }
                 Message::Text(text) => self.handle_message(read_message(&text)?, &fetches).await?,
                 Message::Close(_) => return Ok(()),
-                Message::Ping(_) | Message::Pong(_) => None,
-            };
-            if let Some(event) = event {
-                self.state.send_event(event).await;
+                Message::Ping(_) | Message::Pong(_) => {}
             }
         }
     }
 
-    /// Returns the event for the engine, if the message causes one.
     async fn handle_message(
         &self,
         message: ToCoordinator,
         fetches: &mpsc::Sender<Fetch>,
-    ) -> io::Result<Option<Event>> {
-        let link = self.id;
+    ) -> io::Result<()> {
         match message {
             ToCoordinator::Capacity { mut capacity } => {
                 capacity.is_leaving |= self.is_on_former_leader || self.is_outdated;
-                return Ok(Some(Event::Capacity { link, capacity }));
+                self.state.send_event(Event::Heartbeat(self.id, capacity)).await;
             }
             ToCoordinator::Finished { attempt, report } => {
-                let report = self.retry_store(|| self.grants.finish(attempt, report.clone()));
-                return Ok(report.await?.map(|report| Event::Finished { link, attempt, report }));
+                let stored = self.retry_store(|| self.grants.finish(attempt, report.clone()));
+                if let Some(report) = stored.await? {
+                    self.tell_engine(attempt, AttemptEvent::Finished(report)).await;
+                }
             }
             ToCoordinator::HandBack { attempt } => {
                 self.grants.revoke(attempt);
-                return Ok(Some(Event::HandedBack { link, attempt }));
+                self.tell_engine(attempt, AttemptEvent::HandedBack).await;
             }
             ToCoordinator::Activity { attempt, activity } => {
                 let stage = activity.stage;
@@ -191,7 +190,7 @@ impl Link {
                     *current = Activity { transfer: activity.transfer.or(known), ..activity };
                 });
                 if stage == Stage::Running && self.grants.mark_running(attempt) {
-                    return Ok(Some(Event::Running { link, attempt }));
+                    self.tell_engine(attempt, AttemptEvent::Running).await;
                 }
             }
             ToCoordinator::Fetch { bundle, offset } => {
@@ -205,7 +204,11 @@ impl Link {
             }
             ToCoordinator::Hello { .. } | ToCoordinator::Unknown => {}
         }
-        Ok(None)
+        Ok(())
+    }
+
+    async fn tell_engine(&self, attempt: AttemptId, event: AttemptEvent) {
+        self.state.send_event(Event::Attempt(self.id, attempt, event)).await;
     }
 }
 

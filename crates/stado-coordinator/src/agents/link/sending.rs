@@ -6,7 +6,7 @@ use std::io;
 use axum::body::Bytes;
 use axum::extract::ws::Message;
 use futures_util::SinkExt;
-use stado_engine::{Dependency, Event, Order, secrets};
+use stado_engine::{AttemptEvent, Dependency, Order, Outage, secrets};
 use stado_model::{AttemptId, BatchSpec, Bundle, Command, Outcome, Report, SecretValues, WorkerId};
 use stado_protocol::link::{
     AgentJob, CHUNK_BYTES, Chunk, Coordinators, HEARTBEAT, MAX_TO_AGENT_BYTES, StartOrder, Stream,
@@ -162,8 +162,8 @@ impl Link {
             Err(StartError::Rejected(cause)) => self.end(attempt, Outcome::Rejected(cause)).await,
             Err(StartError::Outage(dependency, cause)) => {
                 tracing::warn!("{} must wait: {cause}", attempt.job);
-                let event = Event::NotSent { link: self.id, attempt, dependency, cause };
-                self.state.send_event(event).await;
+                self.tell_engine(attempt, AttemptEvent::NotSent(Outage { dependency, cause }))
+                    .await;
             }
         }
         ToAgent::Heartbeat
@@ -208,8 +208,7 @@ impl Link {
 
     /// Ends an attempt that was never sent.
     async fn end(&self, attempt: AttemptId, outcome: Outcome) {
-        let report = Report::new(outcome);
-        self.state.send_event(Event::Finished { link: self.id, attempt, report }).await;
+        self.tell_engine(attempt, AttemptEvent::Finished(Report::new(outcome))).await;
     }
 
     /// None when the connection is to be closed.

@@ -41,7 +41,7 @@ fn starts_among(links: u32) -> Vec<i128> {
         agent.capacity.disk_free = agent.capacity.disk;
         let link = agent.link.unwrap();
         let capacity = agent.capacity.clone();
-        world.deliver(Event::Capacity { link, capacity });
+        world.deliver(Event::Heartbeat(link, capacity));
     }
     world.finish();
     let starts = world.records.jobs.values().map(|(_, attempts)| attempts[0].started_at);

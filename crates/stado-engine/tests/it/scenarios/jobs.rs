@@ -1,6 +1,6 @@
 //! Each job has one accepted result, and whatever is acknowledged is durable.
 
-use stado_engine::{Effect, Event, Order, Reply, Request};
+use stado_engine::{AttemptEvent, Effect, Event, Order, Reply, Request};
 use stado_model::{AttemptId, Batch, JobId, JobState, Outcome, Phase, Target};
 use stado_sim::{Fault, Operation};
 
@@ -33,7 +33,11 @@ fn a_result_of_an_older_attempt_is_refused() {
 
     let link = world.agents.all[THIS_HOST].link.unwrap();
     let attempt = world.agents.begun[0];
-    world.deliver(Event::Finished { link, attempt, report: report(attempt, Outcome::Exited(3)) });
+    world.deliver(Event::Attempt(
+        link,
+        attempt,
+        AttemptEvent::Finished(report(attempt, Outcome::Exited(3))),
+    ));
     world.finish();
     assert_eq!(world.losses(batch), [Some("its host's agent went silent"), None]);
     assert_eq!(world.job(batch).exit_code, Some(0));
@@ -44,7 +48,11 @@ fn an_agent_cannot_finish_anothers_job() {
     let (mut world, batch, _) = mid_job(mins(5));
     let link = world.agents.all[THIS_HOST].link.unwrap();
     let attempt = AttemptId { job: JobId { batch, index: 0 }, number: 1 };
-    world.deliver(Event::Finished { link, attempt, report: report(attempt, Outcome::Exited(3)) });
+    world.deliver(Event::Attempt(
+        link,
+        attempt,
+        AttemptEvent::Finished(report(attempt, Outcome::Exited(3))),
+    ));
     world.finish();
     assert_eq!(world.job(batch).exit_code, Some(0));
 }

@@ -1,6 +1,6 @@
 //! Very short jobs are sent to a host before it has a free core for them.
 
-use stado_engine::{Event, Request};
+use stado_engine::{AttemptEvent, Event, Request};
 use stado_model::{BatchId, BatchLimits, Target};
 
 use super::{FIRST_AGENT, mid_job};
@@ -87,7 +87,7 @@ fn a_rented_machine_cannot_hand_a_job_back() {
     let agent = &world.agents.all[FIRST_AGENT];
     let link = agent.link.unwrap();
     let attempt = agent.running().next().unwrap();
-    world.deliver(Event::HandedBack { link, attempt });
+    world.deliver(Event::Attempt(link, attempt, AttemptEvent::HandedBack));
     world.finish();
     assert_eq!((world.counts(batch).succeeded, world.trace.count(" starts b1.0.1")), (1, 1));
 }

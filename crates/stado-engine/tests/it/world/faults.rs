@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stado_engine::{Dependency, Event, LinkId};
+use stado_engine::{AttemptEvent, Dependency, Event, LinkId, Outage};
 use stado_model::{AttemptId, BatchId, BatchSpec, Outcome, Report};
 
 use super::setup::WRONG_SETUP;
@@ -67,7 +67,7 @@ impl World {
         ];
         needs.into_iter().flatten().find_map(|dependency| {
             let cause = self.failure_of(dependency)?;
-            Some(Event::NotSent { link, attempt, dependency, cause })
+            Some(Event::Attempt(link, attempt, AttemptEvent::NotSent(Outage { dependency, cause })))
         })
     }
 
@@ -82,7 +82,7 @@ impl World {
             return;
         }
         let Some(cause) = self.failure_of(Dependency::ObjectStore) else {
-            return self.deliver(Event::Finished { link, attempt, report });
+            return self.deliver(Event::Attempt(link, attempt, AttemptEvent::Finished(report)));
         };
         self.deliver(Event::ObjectStore { link, failure: Some(cause) });
         self.after(STORE_RETRY, move |world| {

@@ -77,7 +77,8 @@ pub fn policy() -> Policy {
         }
     }
     Policy {
-        webhook: None,
+        has_webhook: false,
+        stuck_after: Duration::MAX,
         coordinator_logins: Vec::new(),
         selection: Selection::new(vec![LOCAL, "acme", "bolt"], Vec::new()),
         this_host: true,

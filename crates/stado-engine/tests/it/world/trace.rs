@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use jiff::Timestamp;
 use stado_core::gpu_cloud::{Launch, Machine};
-use stado_engine::{Answer, Call, Effect, Event, Order, Request};
+use stado_engine::{Answer, AttemptEvent, Call, Effect, Event, Order, Request};
 use stado_model::{Job, MachineRecord};
 use stado_sim::{Clock, VirtualClock};
 
@@ -41,8 +41,8 @@ impl Trace {
                 let held: Vec<_> = greeting.attempts.iter().map(ToString::to_string).collect();
                 format!("-> {link:?} greets as {caller:?}, run {}, with {held:?}", greeting.run)
             }
-            Event::Capacity { link, .. } => format!("-> {link:?} reports its capacity"),
-            Event::Finished { link, attempt, report } => {
+            Event::Heartbeat(link, _) => format!("-> {link:?} reports its capacity"),
+            Event::Attempt(link, attempt, AttemptEvent::Finished(report)) => {
                 format!("-> {link:?} finished {attempt}: {:?}", report.outcome)
             }
             Event::Answer { provider, answer, .. } => format!("-> {provider} {}", describe(answer)),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use stado_engine::{Event, LinkId};
+use stado_engine::{AttemptEvent, Event};
 use stado_model::{AttemptId, BatchSpec, Outcome};
 
 use super::report;
@@ -24,14 +24,9 @@ impl World {
     }
 
     pub(in crate::world) fn run_job(&mut self, index: usize, attempt: AttemptId, spec: &BatchSpec) {
-        self.send_while_running(index, attempt, secs(1), |link, attempt| Event::Running {
-            link,
-            attempt,
-        });
+        self.send_while_running(index, attempt, secs(1), AttemptEvent::Running);
         if spec.env.contains_key(CHECKPOINTS) {
-            self.send_while_running(index, attempt, secs(10), |link, attempt| {
-                Event::Checkpointed { link, attempt }
-            });
+            self.send_while_running(index, attempt, secs(10), AttemptEvent::Checkpointed);
         }
         let [fails_until, quick_below] = [FAILS_UNTIL, QUICK_BELOW]
             .map(|name| spec.env.get(name).map_or(0, |number| number.parse().unwrap()));
@@ -51,12 +46,14 @@ impl World {
         index: usize,
         attempt: AttemptId,
         delay: Duration,
-        event: fn(LinkId, AttemptId) -> Event,
+        event: AttemptEvent,
     ) {
         self.after(delay, move |world| {
             let agent = &world.agents.all[index];
             if let Some(link) = agent.link.filter(|_| agent.running().any(|it| it == attempt)) {
-                world.send_over(link, move |world, _| world.deliver(event(link, attempt)));
+                world.send_over(link, move |world, _| {
+                    world.deliver(Event::Attempt(link, attempt, event))
+                });
             }
         });
     }
@@ -88,7 +85,7 @@ impl World {
             position.and_then(|position| agent.prefetched.remove(position)).zip(agent.link)
         {
             self.send_over(link, move |world, _| {
-                world.deliver(Event::HandedBack { link, attempt })
+                world.deliver(Event::Attempt(link, attempt, AttemptEvent::HandedBack))
             });
             self.start_prefetched(index);
         }
@@ -101,7 +98,7 @@ impl World {
         {
             let capacity = agent.capacity.clone();
             self.send_over(link, move |world, _| {
-                world.deliver(Event::Capacity { link, capacity });
+                world.deliver(Event::Heartbeat(link, capacity));
                 world.store_result(link, attempt, report);
             });
         }

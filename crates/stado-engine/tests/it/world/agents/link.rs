@@ -112,7 +112,7 @@ impl World {
             Order::Shutdown(_) | Order::ShutdownWhenIdle => self.kill_agent(index),
             Order::HangUp => {
                 self.hang_up(index);
-                self.deliver(Event::Disconnected { link });
+                self.deliver(Event::Disconnected(link));
             }
         }
     }
@@ -129,14 +129,14 @@ impl World {
     pub(in crate::world) fn drop_links(&mut self) {
         for (link, Link { agent, .. }) in self.agents.links.clone() {
             self.hang_up(agent);
-            self.deliver(Event::Disconnected { link });
+            self.deliver(Event::Disconnected(link));
         }
     }
 
     pub(super) fn lose_link(&mut self, agent: usize) {
         if let Some(link) = self.hang_up(agent) {
             let noticed = secs(self.rng.u64(0..=LINK_TIMEOUT_SECONDS));
-            self.deliver_after(noticed, Event::Disconnected { link });
+            self.deliver_after(noticed, Event::Disconnected(link));
         }
     }
 
