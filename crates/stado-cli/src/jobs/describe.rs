@@ -5,15 +5,17 @@ use std::time::Duration;
 use indicatif::HumanBytes;
 use jiff::Timestamp;
 use stado_model::{JobState, Stage, Transfer};
-use stado_protocol::{BatchStatus, JobStatus, MachineStatus};
+use stado_protocol::{AttemptStatus, BatchStatus, JobStatus, MachineStatus};
 
 use crate::output::{self, dollars, time_between};
 
 /// One line on how a job ended.
 pub fn outcome(job: &JobStatus) -> String {
-    // The reason of a job that stopped when it was cancelled only repeats its state.
-    let has_reported = job.history.last().is_some_and(|attempt| attempt.log_bytes.is_some());
-    let reason = job.reason.as_ref().filter(|_| job.state != JobState::Cancelled || !has_reported);
+    // If the agent reported the cancel and the engine added no cause, the reason repeats the state.
+    let is_from_agent = |it: &AttemptStatus| it.log_bytes.is_some() && it.reason == job.reason;
+    let is_plain_cancel =
+        job.state == JobState::Cancelled && job.history.last().is_some_and(is_from_agent);
+    let reason = job.reason.as_ref().filter(|_| !is_plain_cancel);
     let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
     let time = running_time(job).map(|time| format!(" after {time}")).unwrap_or_default();
     format!("{} {}{reason}{time}", job.id, job.state.as_str())
@@ -91,4 +93,32 @@ pub fn short(text: &str) -> String {
 pub fn note_pending_release(MachineStatus { name, status_note, .. }: &MachineStatus) {
     let note = status_note.as_deref().unwrap_or("waiting for its release");
     output::note(format!("{name}: {note}"));
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_cancelled_job_shows_its_reason_only_if_there_is_another_cause() {
+        let outcome_for = |job_reason: &str, attempt_reason: &str| {
+            let attempt = json!({
+                "id": "b1.0.1", "provider": "local", "machine": "m", "reason": attempt_reason,
+                "started_at": "2027-01-01T00:00:00Z", "ended_at": "2027-01-01T00:00:05Z",
+                "log_bytes": 0,
+            });
+            let job = json!({
+                "id": "b1.0", "batch": "b1", "index": 0, "origin": 0, "parameters": {},
+                "state": "cancelled", "attempts": 1, "reason": job_reason, "history": [attempt],
+            });
+            outcome(&serde_json::from_value(job).unwrap())
+        };
+        assert_eq!(outcome_for("cancelled", "cancelled"), "b1.0 cancelled after 5s");
+        assert_eq!(
+            outcome_for("cancelled; the disk is full", "the disk is full"),
+            "b1.0 cancelled (cancelled; the disk is full) after 5s"
+        );
+    }
 }

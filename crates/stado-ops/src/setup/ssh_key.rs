@@ -5,7 +5,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use stado_config::durable::{self, Lock};
-use stado_config::text::decode;
 use stado_core::guide::SshKey;
 use stado_core::text;
 use stado_protocol::ApiError;
@@ -93,7 +92,7 @@ impl Setup<'_> {
         let Some(bytes) = durable::read(&file).map_err(|error| unusable(&file, error))? else {
             return new_key().map(|key| (key.public(), Some(key)));
         };
-        let key = decode(&bytes).map_err(|error| unusable(&file, error))?.parse::<Key>();
+        let key = String::from_utf8_lossy(&bytes).parse::<Key>();
         Ok((key.map_err(|error| unusable(&file, format!("{error}; move it away")))?.public(), None))
     }
 }
@@ -107,8 +106,22 @@ fn unusable(file: &Path, problem: impl Display) -> ApiError {
 fn read_public(file: &Path) -> Result<String> {
     let bytes =
         fs::read(file).map_err(|error| unusable(file, format!("cannot read it: {error}")))?;
-    let text = decode(&bytes).map_err(|error| unusable(file, error))?;
+    // The comment may be in any encoding, so malformed text is accepted.
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     let first_line = text.trim().lines().next().unwrap_or_default();
     let fix = "it is not an OpenSSH public key; name the file that ends in .pub";
     Ok(first_line.parse::<HostKey>().map_err(|_| unusable(file, fix))?.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_public_key_is_read_whatever_the_encoding_of_its_comment() {
+        let public = Key::from_seed(&[2; 32]).public();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, [public.as_bytes(), b" ren\xe9@laptop\n"].concat()).unwrap();
+        assert_eq!(read_public(file.path()).unwrap(), public);
+    }
 }
