@@ -87,7 +87,10 @@ pub enum Command {
     #[command(subcommand)]
     Queue(queue::Command),
     /// Show, declare and request how many machines may run concurrently
-    Quota(quota::Command),
+    Quota {
+        #[command(subcommand)]
+        action: Option<quota::Action>,
+    },
     /// Show the vendors' own balance, usage, credits, budgets and prices
     Billing {
         /// Only this provider, which must be enabled
@@ -147,8 +150,8 @@ impl Command {
             Self::Ssh(command) => command.run(context).await,
             Self::Wait { id } => interruptible(follow::wait(context, id)).await,
             Self::Instances(command) => command.run(context).await,
-            Self::Quota(command) => command.run(context).await,
-            Self::Resources(command) => command.run(context).await,
+            Self::Quota { action } => quota::run(context, action).await,
+            Self::Resources(command) => reports::resources(context, command).await,
             Self::Overview => reports::overview(context).await,
             Self::Setup(command) => command.run(context).await,
             Self::Doctor(command) => command.run(context).await,

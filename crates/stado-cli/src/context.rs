@@ -43,11 +43,8 @@ impl Context {
     }
 
     pub fn profile_source(&self) -> Result<ProfileSource<'_>, ConfigError> {
-        Ok(ProfileSource {
-            home: self.home()?,
-            environment: &self.environment,
-            registry: &self.registry,
-        })
+        let home = self.home()?;
+        Ok(ProfileSource { home, environment: &self.environment, registry: &self.registry })
     }
 
     pub fn profile(&self) -> Result<&Profile, ConfigError> {

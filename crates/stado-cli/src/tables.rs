@@ -14,7 +14,7 @@ pub fn amount(usd: f64, is_incomplete: bool) -> String {
 /// The spend and the shared budget of each period that `is_shown` accepts.
 pub fn spend(spend: &Spend, is_shown: fn(&Tally) -> bool) -> Option<String> {
     let periods = [
-        ("an hour, for the machines held", "hourly", &spend.hourly),
+        ("an hour, for the rented machines", "hourly", &spend.hourly),
         ("in the last 24 hours", "daily", &spend.daily),
         ("this month, in UTC", "monthly", &spend.monthly),
     ];

@@ -21,13 +21,11 @@ pub async fn run(shell: RemoteShell, command: Option<String>) -> Result<u8> {
         let (columns, rows) = size();
         Terminal { kind, columns, rows }
     });
-    // In raw mode, keys such as Ctrl-C go to the machine.
-    let _raw_mode = terminal
-        .is_some()
-        .then(|| TerminalMode::set(OptionalActions::Now, Termios::make_raw))
-        .transpose()?;
-    let resizes = signal(SignalKind::window_change())?;
     let has_terminal = terminal.is_some();
+    // In raw mode, keys such as Ctrl-C go to the machine.
+    let make_raw = || TerminalMode::set(OptionalActions::Now, Termios::make_raw);
+    let _raw_mode = has_terminal.then(make_raw).transpose()?;
+    let resizes = signal(SignalKind::window_change())?;
     input.send(Frame::Control(Control::Start { command, terminal })).await;
     let show_output = async {
         loop {

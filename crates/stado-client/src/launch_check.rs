@@ -21,6 +21,9 @@ use crate::routes::{self, Mode};
 use crate::session::Session;
 
 const MAX_REASONS: usize = 8;
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const RELEASE_TIMEOUT: Duration = Duration::from_mins(10);
+const MAX_LOG_BYTES: usize = 64 << 10;
 
 /// The job prints nothing that names the host, its account or its addresses.
 const SHOW_SYSTEM: &str = r#"uname -srm
@@ -56,7 +59,8 @@ impl<'a> LaunchCheck<'a> {
         refuse_if_busy(session, provider).await?;
 
         let request = |need| submit_request(provider, need, terms.timeout, profile.clone());
-        let (mut candidates, mut waiting) = (Vec::new(), Vec::new());
+        let mut candidates = Vec::new();
+        let mut waiting = Vec::new();
         let with_gpu = request(Need::vram(Size::ZERO))?;
         let without_gpu = request(Need::default())?;
         for request in [&with_gpu, &without_gpu] {
@@ -84,8 +88,8 @@ impl<'a> LaunchCheck<'a> {
                 ranked.offer.instance_type
             ))),
             Some((ranked, request)) => {
-                let (offer, request) = (ranked.clone(), (*request).clone());
-                let check = LaunchCheck { session, provider, terms, offer, request };
+                let request = (*request).clone();
+                let check = Self { session, provider, terms, offer: ranked.clone(), request };
                 Ok(LaunchPlan::Ready(Box::new(check)))
             }
             None => {
@@ -141,7 +145,7 @@ async fn refuse_if_busy(session: &Session, provider: &str) -> Result<()> {
     match status.machines.iter().find(|it| it.provider == provider && it.state <= Phase::Ready) {
         None => Ok(()),
         Some(machine) => Err(ApiError::refused(format!(
-            "{0} is held at {provider}, and could take the job in place of a new machine; wait \
+            "{0} is rented at {provider}, and could take the job in place of a new machine; wait \
              until it is released, or run `stado instances release {0}`",
             machine.name
         ))),
@@ -155,27 +159,7 @@ fn distinct(reasons: impl IntoIterator<Item = String>) -> String {
             distinct.push(reason);
         }
     }
-    if distinct.is_empty() {
-        "the vendor offers no machine".to_owned()
-    } else {
-        distinct.join("; ")
-    }
-}
-
-const POLL_INTERVAL: Duration = Duration::from_millis(200);
-const RELEASE_TIMEOUT: Duration = Duration::from_mins(10);
-const MAX_LOG_BYTES: usize = 64 << 10;
-
-struct RunningCheck<'a> {
-    check: &'a LaunchCheck<'a>,
-    on_step: &'a dyn Fn(&str),
-    batch: BatchId,
-    budget: Money,
-    /// Every machine that has been seen.
-    machines: BTreeMap<MachineId, LaunchMachine>,
-    job: Option<JobStatus>,
-    /// What the job waited for, if the queue timeout has cancelled it.
-    timed_out_on: Option<String>,
+    if distinct.is_empty() { "the vendor offers no machine".into() } else { distinct.join("; ") }
 }
 
 impl LaunchCheck<'_> {
@@ -226,6 +210,18 @@ impl LaunchCheck<'_> {
     }
 }
 
+struct RunningCheck<'a> {
+    check: &'a LaunchCheck<'a>,
+    on_step: &'a dyn Fn(&str),
+    batch: BatchId,
+    budget: Money,
+    /// Every machine that has been seen.
+    machines: BTreeMap<MachineId, LaunchMachine>,
+    job: Option<JobStatus>,
+    /// What the job waited for, if the queue timeout has cancelled it.
+    timed_out_on: Option<String>,
+}
+
 impl RunningCheck<'_> {
     /// Returns why the job will not succeed, or None once it has.
     async fn follow(&mut self) -> Result<Option<String>> {
@@ -240,9 +236,9 @@ impl RunningCheck<'_> {
                 }
                 _ => {}
             }
-            if let Some(machine) = self.machines.values().find(|it| it.status.state > Phase::Ready)
-            {
-                return Ok(Some(machine.status.release_reason.clone().unwrap_or_default()));
+            let mut machines = self.machines.values().map(|machine| &machine.status);
+            if let Some(ended) = machines.find(|machine| machine.state > Phase::Ready) {
+                return Ok(Some(ended.release_reason.clone().unwrap_or_default()));
             }
             if self.machines.is_empty() {
                 // An obstacle must be seen twice, since our own launch also uses up quota.

@@ -11,8 +11,13 @@ use serde::de::DeserializeOwned;
 use stado_model::{Bundle, MarketOrder, Preview, Target, Update};
 use stado_protocol::exec::{ExecInfo, ExecRequest};
 use stado_protocol::{
-    ApiError, CostQuery, IdQuery, LaunchHistory, LaunchMachine, LaunchMachinesRequest,
-    LaunchReport, LaunchTerms, Page, ReleaseRequest, Status, SubmitRequest, *,
+    ApiError, Billing, CostQuery, CostReport, Diagnosis, FiledRequest, FiledRequests, FleetRequest,
+    HostCleanup, HostKeyScan, HostKeyScanRequest, HostList, IdQuery, Instance, InstanceFilter,
+    InstanceSelection, Inventory, KeyAction, KeyList, KeyReport, LaunchHistory, LaunchMachine,
+    LaunchMachinesRequest, LaunchReport, LaunchTerms, MarketQuery, MarketReport, Overview, Page,
+    Partial, ProviderQuery, QueueRequest, QuotaChange, QuotaIncrease, QuotaReport,
+    REVISION_TIMEOUT, ReleaseRequest, Releasing, RerunRequest, Resources, ResultNotes, SpendReport,
+    Status, SubmitRequest, Submitted, TokenBudget, TokenList, TokenMade, TokenRequest,
 };
 
 use crate::transport::{CallResult, parse_json};
@@ -111,6 +116,7 @@ pub fn progress(target: Option<Target>) -> Route<Page, Status> {
 
 /// A query of one optional parameter, as its name and value.
 type Parameter<T> = [(&'static str, Option<T>); 1];
+type Decode<Output> = fn(Bytes) -> CallResult<Output>;
 
 /// `Input` is sent as the query of a GET, or else as a JSON body.
 pub struct Route<Input, Output> {
@@ -120,7 +126,7 @@ pub struct Route<Input, Output> {
     pub(crate) mode: Mode,
     pub(crate) timeout: Duration,
     pub(crate) is_idempotent: bool,
-    pub(crate) decode: fn(Bytes) -> CallResult<Output>,
+    pub(crate) decode: Decode<Output>,
     input: PhantomData<Input>,
 }
 
@@ -142,22 +148,11 @@ impl<Input, Output> Route<Input, Output> {
         Self { path: self.path.replacen("{}", &value.to_string(), 1).into(), ..self }
     }
 
-    const fn new(
-        method: Method,
-        path: &'static str,
-        decode: fn(Bytes) -> CallResult<Output>,
-    ) -> Self {
+    const fn new(method: Method, path: &'static str, decode: Decode<Output>) -> Self {
         let path = Cow::Borrowed(path);
+        let mode = Mode::Write;
         let timeout = Duration::from_mins(1);
-        Self {
-            method,
-            path,
-            mode: Mode::Write,
-            timeout,
-            is_idempotent: true,
-            decode,
-            input: PhantomData,
-        }
+        Self { method, path, mode, timeout, is_idempotent: true, decode, input: PhantomData }
     }
 
     pub(crate) const fn with_mode(mut self, mode: Mode) -> Self {

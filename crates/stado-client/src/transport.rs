@@ -210,7 +210,7 @@ pub(crate) fn parse_json<T: DeserializeOwned>(body: Bytes) -> CallResult<T> {
     serde_json::from_slice(&body).map_err(|error| {
         let problem = format!(
             "the coordinator's answer cannot be read ({error}); if it is another version of \
-                 Stado, run `stado coordinator stop`"
+             Stado, run `stado coordinator stop`"
         );
         ClientError::Api(ApiError::new(ErrorCode::Unknown, problem))
     })

@@ -25,7 +25,6 @@ use crate::transport::{CallResult, Client, ClientError};
 
 /// How many parts are checked and sent together.
 const PARTS_PER_ROUND: usize = 16;
-
 const TIMEOUT: Duration = Duration::from_hours(24);
 
 /// The progress of an upload, in bytes.
@@ -102,16 +101,12 @@ impl Session {
 }
 
 /// Returns the files that have changed.
-async fn send_missing(
-    client: Client,
-    parts: &[Part],
-    progress: &OnEvent,
-) -> CallResult<Vec<PathBuf>> {
+async fn send_missing(api: Client, parts: &[Part], progress: &OnEvent) -> CallResult<Vec<PathBuf>> {
     let bundles = parts.iter().map(|part| part.bundle.clone()).collect();
-    let missing = parts.iter().zip(client.call(&routes::BUNDLE_PROGRESS, &bundles).await?);
+    let missing = parts.iter().zip(api.call(&routes::BUNDLE_PROGRESS, &bundles).await?);
     let missing = missing.filter_map(|(part, offset)| Some((part, offset?)));
     let send = async |(part, offset): (&Part, u64)| {
-        match (send_part(&client, part, offset, progress).await, &part.body) {
+        match (send_part(&api, part, offset, progress).await, &part.body) {
             // The file has changed or is gone. Any other refusal will recur for its copy.
             (Err(ClientError::Api(error)), Body::File(path))
                 if part.may_change && error.error_code == ErrorCode::Refused =>
@@ -125,13 +120,8 @@ async fn send_missing(
     Ok(sent.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
 }
 
-async fn send_part(
-    client: &Client,
-    part: &Part,
-    offset: u64,
-    progress: &OnEvent,
-) -> CallResult<()> {
-    let put = |offset| put_part(client, part, offset, progress.clone());
+async fn send_part(api: &Client, part: &Part, offset: u64, progress: &OnEvent) -> CallResult<()> {
+    let put = |offset| put_part(api, part, offset, progress.clone());
     // The wrong bytes may be those of an earlier, interrupted upload.
     if put(offset).await? || (offset > 0 && put(0).await?) {
         return Ok(());
@@ -143,12 +133,7 @@ async fn send_part(
 }
 
 /// Sends a part from `offset` on. Returns false if the stored bytes have another hash.
-async fn put_part(
-    client: &Client,
-    part: &Part,
-    offset: u64,
-    progress: OnEvent,
-) -> CallResult<bool> {
+async fn put_part(api: &Client, part: &Part, offset: u64, progress: OnEvent) -> CallResult<bool> {
     let Bundle { sha256, bytes: size } = &part.bundle;
     let offset = offset.min(*size);
     let body = match &part.body {
@@ -166,5 +151,5 @@ async fn put_part(
         }
     };
     let path = format!("/v1/bundles/{sha256}?offset={offset}&bytes={size}");
-    client.json(client.request(Method::PUT, &path, None).timeout(TIMEOUT).body(body)).await
+    api.json(api.request(Method::PUT, &path, None).timeout(TIMEOUT).body(body)).await
 }

@@ -11,7 +11,7 @@ use crate::file::{Object, ProfileFile};
 use crate::load::Backup;
 use crate::text::is_blank;
 use crate::value_type::{ValueParser, ValueType};
-use crate::{Catalog, Cause, ConfigError, Entry, Problem, ProfileSource, Source};
+use crate::{Catalog, Cause, Entry, Problem, ProfileSource, Result, Source};
 
 pub struct Editor<'a> {
     source: ProfileSource<'a>,
@@ -22,7 +22,7 @@ pub struct Editor<'a> {
 impl<'a> Editor<'a> {
     /// Refuses a file that cannot be edited: a name that this build does not know may be right in
     /// a later format.
-    pub fn new(source: ProfileSource<'a>) -> Result<Self, ConfigError> {
+    pub fn new(source: ProfileSource<'a>) -> Result<Self> {
         let file = ProfileFile::locate(source)?;
         file.read_unless_empty().map_err(|problem| problem.in_file(&file.path))?;
         Ok(Self { source, catalog: Catalog::new(source.registry), file })
@@ -34,7 +34,7 @@ impl<'a> Editor<'a> {
 
     /// Writes a profile that enables nothing, unless there is one that is not an empty file.
     /// Returns whether it wrote.
-    pub fn init(&self) -> Result<bool, ConfigError> {
+    pub fn init(&self) -> Result<bool> {
         self.edit(ProfileFile::read_unless_empty, |root| {
             if root.is_empty() {
                 root.insert("providers".into(), json!([]));
@@ -45,7 +45,7 @@ impl<'a> Editor<'a> {
 
     /// Saves `value`, read as JSON or else as text, in place of every spelling of the setting. A
     /// relative path starts at the working folder. Returns what was saved.
-    pub fn set(&self, name: &str, value: &str) -> Result<Entry, ConfigError> {
+    pub fn set(&self, name: &str, value: &str) -> Result<Entry> {
         let value = match text::parse_json(value.as_bytes()) {
             // A number stays as it was written: 24.10 may be the name of an image.
             Ok(Value::Number(_)) | Err(_) => value.into(),
@@ -58,7 +58,7 @@ impl<'a> Editor<'a> {
     }
 
     /// Validates `value` for the setting `name`, without saving it.
-    pub fn validate(&self, name: &str, value: &Value) -> Result<Entry, ConfigError> {
+    pub fn validate(&self, name: &str, value: &Value) -> Result<Entry> {
         let setting = self.catalog.find(name)?;
         let path = &setting.path;
         let value_type = setting.declared.value_type;
@@ -72,7 +72,7 @@ impl<'a> Editor<'a> {
     }
 
     /// Saves [validated](Self::validate) entries in one write. A null value removes its setting.
-    pub fn save(&self, entries: &[Entry]) -> Result<(), ConfigError> {
+    pub fn save(&self, entries: &[Entry]) -> Result<()> {
         let change = |root: &mut Object| {
             entries.iter().try_for_each(|Entry { path, value, .. }| {
                 self.remove(root, "", &self.catalog.fold(path));
@@ -84,7 +84,7 @@ impl<'a> Editor<'a> {
     }
 
     /// Removes a setting or a section, known or not. Returns whether the file had it.
-    pub fn unset(&self, name: &str) -> Result<bool, ConfigError> {
+    pub fn unset(&self, name: &str) -> Result<bool> {
         let is_section = self.catalog.section(name).next().is_some();
         let target = self.catalog.fold(name);
         let removed = self.edit(ProfileFile::read, |root| {
@@ -106,9 +106,9 @@ impl<'a> Editor<'a> {
     fn edit(
         &self,
         read: fn(&ProfileFile) -> Result<Option<Object>, Problem>,
-        change: impl Fn(&mut Object) -> Result<(), ConfigError>,
-    ) -> Result<bool, ConfigError> {
-        let changed = || -> Result<_, ConfigError> {
+        change: impl Fn(&mut Object) -> Result<()>,
+    ) -> Result<bool> {
+        let changed = || -> Result<_> {
             let before = read(&self.file).map_err(|e| e.in_file(self.path()))?.unwrap_or_default();
             let mut after = before.clone();
             change(&mut after)?;
@@ -148,7 +148,7 @@ impl<'a> Editor<'a> {
     }
 
     /// Adds a setting to its sections, however the file spells them.
-    fn insert(&self, root: &mut Object, path: &str, value: Value) -> Result<(), ConfigError> {
+    fn insert(&self, root: &mut Object, path: &str, value: Value) -> Result<()> {
         let mut object = root;
         let mut start = 0;
         for (end, _) in path.match_indices('.') {

@@ -188,7 +188,7 @@ pub enum Problem {
     UnlistedRole,
     #[error(
         "{provider} has dropped out of providers while it holds machines; they are still released \
-         under the earlier settings and budgets, and nothing new is rented there. Put it back in \
+         under the earlier settings and budgets, and nothing new is rented there. Add it again in \
          {}, or run `stado instances release --all --provider {provider}`",
         file.display()
     )]

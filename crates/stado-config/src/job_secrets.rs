@@ -4,7 +4,7 @@ use stado_core::registry::Registry;
 use stado_model::{SecretField, Service};
 
 use crate::sections::JobSecretLists;
-use crate::{ConfigError, CredentialStore, Problem, ProfileSource, Settings, Source};
+use crate::{CredentialStore, Problem, ProfileSource, Result, Settings, Source};
 
 const ROLES: &str = "agent.skarbiec.roles";
 const FIELDS: &str = "agent.skarbiec.secret_fields";
@@ -29,7 +29,7 @@ pub(crate) fn allowed(
     settings: &Settings,
     store: CredentialStore,
     source: ProfileSource,
-) -> Result<Vec<SecretField>, ConfigError> {
+) -> Result<Vec<SecretField>> {
     let ProfileSource { environment, registry, .. } = source;
     // The environment adds to these lists, so an entry can have come from either place.
     let refuse = |path: &str, entry: &str, problem: Problem| {

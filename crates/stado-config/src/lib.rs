@@ -40,3 +40,5 @@ pub use sections::{CoordinatorSettings, MachineSettings, Retention, SkarbiecSett
 pub use settings::{Entry, Settings, Source};
 pub use urls::{SecretUrl, public_address};
 pub use value_type::CredentialStore;
+
+type Result<T, E = ConfigError> = std::result::Result<T, E>;

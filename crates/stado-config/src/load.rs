@@ -13,13 +13,9 @@ use stado_core::registry::Registry;
 
 use crate::durable::{self, Lock};
 use crate::file::{Layer, ProfileFile};
-use crate::{
-    Catalog, Cause, ConfigError, Entry, Environment, Home, Problem, Profile, Settings, Source,
-};
+use crate::{Catalog, Cause, Entry, Environment, Home, Problem, Profile, Result, Settings, Source};
 
 const PROVIDERS: &str = "providers";
-
-type Result<T> = std::result::Result<T, ConfigError>;
 
 /// Where a profile comes from.
 #[derive(Clone, Copy)]

@@ -13,7 +13,7 @@ use url::{Host, Url};
 
 use crate::sections::{BudgetSection, General, StorageSection};
 use crate::{
-    ConfigError, CoordinatorSettings, CredentialStore, MachineSettings, Problem, ProfileSource,
+    CoordinatorSettings, CredentialStore, MachineSettings, Problem, ProfileSource, Result,
     Retention, SecretUrl, Settings, SkarbiecSettings, Source, job_secrets, public_address,
 };
 
@@ -28,7 +28,7 @@ pub struct Profile {
     pub retained: Vec<&'static str>,
     /// Each active vendor's settings, or why it cannot be used. One vendor that lacks a required
     /// setting, or is not in this build, does not stop the others.
-    pub vendors: BTreeMap<&'static str, Result<ProviderSettings, ConfigError>>,
+    pub vendors: BTreeMap<&'static str, Result<ProviderSettings>>,
     pub this_host: bool,
     pub database: Option<SecretUrl>,
     pub storage: Storage,
@@ -59,7 +59,7 @@ impl Profile {
         settings: &Settings,
         source: ProfileSource,
         retained: Vec<&'static str>,
-    ) -> Result<Self, ConfigError> {
+    ) -> Result<Self> {
         let registry = source.registry;
         let general: General = settings.extract()?;
         let storage: StorageSection = settings.extract()?;
@@ -117,17 +117,15 @@ impl Profile {
     }
 
     /// Refuses a profile with an active vendor that cannot be used, the most preferred first.
-    pub fn validate(&self) -> Result<(), ConfigError> {
+    pub fn validate(&self) -> Result<()> {
         if let Some(provider) = self.retained.first() {
             return Err(self.retained_problem(provider).into());
         }
         if self.credential_store == CredentialStore::Skarbiec {
             self.skarbiec.endpoint()?;
         }
-        match self.selection.active().find_map(|id| self.vendors.get(id)?.as_ref().err()) {
-            Some(error) => Err(error.clone()),
-            None => Ok(()),
-        }
+        let error = self.selection.active().find_map(|id| self.vendors.get(id)?.as_ref().err());
+        error.cloned().map_or(Ok(()), Err)
     }
 
     fn retained_problem(&self, provider: &str) -> Problem {
@@ -135,7 +133,7 @@ impl Profile {
     }
 }
 
-fn coordinator(settings: &Settings) -> Result<CoordinatorSettings, ConfigError> {
+fn coordinator(settings: &Settings) -> Result<CoordinatorSettings> {
     let section: CoordinatorSettings = settings.extract()?;
     let error = |problem| settings.error("coordinator.public_url", problem);
     let address = section.public_url.as_deref().map(public_address).transpose().map_err(error)?;
@@ -145,7 +143,7 @@ fn coordinator(settings: &Settings) -> Result<CoordinatorSettings, ConfigError> 
     Ok(CoordinatorSettings { public_address: address, ..section })
 }
 
-fn skarbiec(settings: &Settings) -> Result<SkarbiecSettings, ConfigError> {
+fn skarbiec(settings: &Settings) -> Result<SkarbiecSettings> {
     let skarbiec: SkarbiecSettings = settings.extract()?;
     // The name is sent in an HTTP header.
     if !skarbiec.consumer.chars().all(|c| c.is_ascii_graphic()) {
@@ -156,7 +154,7 @@ fn skarbiec(settings: &Settings) -> Result<SkarbiecSettings, ConfigError> {
 }
 
 /// Combines `storage.backend` and `storage.url` into the location of the object store.
-fn locate_storage(section: &StorageSection, settings: &Settings) -> Result<Storage, ConfigError> {
+fn locate_storage(section: &StorageSection, settings: &Settings) -> Result<Storage> {
     const URL: &str = "storage.url";
     let service = Service::ALL.into_iter().find(|service| service.as_str() == section.backend);
     match (service, Url::parse(&section.url)) {

@@ -14,7 +14,7 @@ use stado_core::settings::ProviderSettings;
 use crate::file::{Layer, ProfileFile};
 use crate::sections::{VendorCommon, VendorIdentity};
 use crate::value_type::ValueParser;
-use crate::{Catalog, Cause, ConfigError, Problem, ProfileSource, SecretUrl, Setting};
+use crate::{Catalog, Cause, ConfigError, Problem, ProfileSource, Result, SecretUrl, Setting};
 
 /// Every setting's value, each valid by itself. `Profile` checks them against each other.
 #[derive(Debug, Clone)]
@@ -74,19 +74,17 @@ impl Settings {
     ///
     /// Each layer is validated before figment sees it. Its own providers would not do: they know
     /// one spelling of a key, guess a variable's type, and ignore a bad value that is overridden.
-    pub(crate) fn layer(
-        from: ProfileSource,
-        catalog: &Catalog,
-        saved: &Layer,
-    ) -> Result<Self, ConfigError> {
+    pub(crate) fn layer(from: ProfileSource, catalog: &Catalog, saved: &Layer) -> Result<Self> {
         let ProfileSource { home, environment, registry } = from;
-        let parser = |base| ValueParser { registry, environment, base };
-        let [mut defaults, mut overrides, mut additions] = <[Layer; 3]>::default();
+        let env_parser = ValueParser { registry, environment, base: Path::new("") };
+        let default_parser = ValueParser { base: home.root(), ..env_parser };
+        let mut defaults = Layer::new();
+        let mut overrides = Layer::new();
+        let mut additions = Layer::new();
         let mut entries = Vec::new();
         for setting @ Setting { path, declared, .. } in &catalog.settings {
             let mut source = if saved.contains_key(path) { Source::File } else { Source::Default };
-            if let Some((variable, mut value)) = from_environment(setting, &parser(Path::new("")))?
-            {
+            if let Some((variable, mut value)) = from_environment(setting, &env_parser)? {
                 source = Source::Environment { variable: variable.to_owned() };
                 if setting.is_replaced_by_variable() {
                     overrides.insert(path.clone(), value);
@@ -96,7 +94,7 @@ impl Settings {
                     additions.insert(path.clone(), value);
                 }
             } else if let (Source::Default, Some(default)) = (&source, declared.default) {
-                let value = parser(home.root()).parse(declared.value_type, &default.into());
+                let value = default_parser.parse(declared.value_type, &default.into());
                 let value = value.map_err(|error| error.within(path).in_file(home.root()))?;
                 defaults.insert(path.clone(), value);
             }
@@ -133,7 +131,7 @@ impl Settings {
     }
 
     /// The vendor's section, enabled or not, if it is complete and consistent.
-    pub fn vendor_settings(&self, vendor: &Descriptor) -> Result<ProviderSettings, ConfigError> {
+    pub fn vendor_settings(&self, vendor: &Descriptor) -> Result<ProviderSettings> {
         let section = self.partial_vendor_settings(vendor)?;
         let mut required = vendor.settings.iter().filter(|setting| setting.required);
         if let Some(missing) = required.find(|setting| !section.values.contains_key(setting.key)) {
@@ -146,10 +144,7 @@ impl Settings {
     }
 
     /// The vendor's section, even if a required setting is missing.
-    pub fn partial_vendor_settings(
-        &self,
-        vendor: &Descriptor,
-    ) -> Result<ProviderSettings, ConfigError> {
+    pub fn partial_vendor_settings(&self, vendor: &Descriptor) -> Result<ProviderSettings> {
         let prefix = format!("{}.", vendor.id);
         let common: VendorCommon = self.extract_under(&prefix)?;
         let mut section = ProviderSettings::default();
@@ -163,8 +158,8 @@ impl Settings {
             section.common.identity_endpoint = identity.endpoint.unwrap_or_default();
         }
         for key in vendor.settings.iter().map(|setting| setting.key) {
-            if let Some(entry) = self.get(&format!("{prefix}{key}")).filter(|e| !e.value.is_null())
-            {
+            let entry = self.get(&format!("{prefix}{key}"));
+            if let Some(entry) = entry.filter(|entry| !entry.value.is_null()) {
                 section.values.insert(key.to_owned(), entry.value.clone());
             }
         }
@@ -172,7 +167,7 @@ impl Settings {
     }
 
     /// Deserialises one of the structs in `sections.rs`.
-    pub(crate) fn extract<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
+    pub(crate) fn extract<T: DeserializeOwned>(&self) -> Result<T> {
         self.extract_under("")
     }
 
@@ -189,7 +184,7 @@ impl Settings {
         }
     }
 
-    fn extract_under<T: DeserializeOwned>(&self, prefix: &str) -> Result<T, ConfigError> {
+    fn extract_under<T: DeserializeOwned>(&self, prefix: &str) -> Result<T> {
         let values =
             self.entries.iter().filter_map(|e| Some((e.path.strip_prefix(prefix)?, &e.value)));
         serde_path_to_error::deserialize(MapDeserializer::new(values)).map_err(|error| {
@@ -217,7 +212,7 @@ impl Settings {
 fn from_environment<'a>(
     setting: &'a Setting,
     parser: &ValueParser,
-) -> Result<Option<(&'a str, Value)>, ConfigError> {
+) -> Result<Option<(&'a str, Value)>> {
     let mut found: Option<(&str, Value)> = None;
     for variable in &setting.variables {
         let Some(text) = parser.environment.get(variable)? else { continue };

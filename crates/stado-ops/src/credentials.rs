@@ -8,7 +8,7 @@ use serde::Serialize;
 use stado_core::Descriptor;
 use stado_protocol::{ApiError, ErrorCode};
 use stado_tunnel::Connection;
-use stado_vault::{CommandOutput, Item, Role, Store, Summary};
+use stado_vault::{CommandOutput, Item, Role, Store, Summary, Vault};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
@@ -24,7 +24,6 @@ pub struct StoredCredential {
     /// Skarbiec's id for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    /// Notes to show to the user.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
 }
@@ -43,19 +42,11 @@ impl Operator {
         let role = Role::parse(role, &self.registry)?;
         let item = Item::parse(&role, kind, json)?;
         let requested = item.summary();
-        let (server, host) = match (self.credential_store(), host) {
-            (Store::Skarbiec(server), Some(host)) => (server, host.trim().to_lowercase()),
-            _ => {
-                let replaced = stado_vault::Vault::new(&self.home).put(item)?;
-                return Ok(StoredCredential {
-                    item: requested,
-                    replaced,
-                    id: None,
-                    notes: Vec::new(),
-                });
-            }
+        let (Store::Skarbiec(server), Some(host)) = (self.credential_store(), host) else {
+            let replaced = Vault::new(&self.home).put(item)?;
+            return Ok(StoredCredential { item: requested, replaced, id: None, notes: Vec::new() });
         };
-        let connection = self.vault_host(&host).await?;
+        let connection = self.vault_host(&host.trim().to_lowercase()).await?;
         let run = async |line: &str, input: &[u8]| {
             let (succeeded, [stdout, stderr]) = match &connection {
                 Some(ssh) => ssh.run_line(line, input).await.map_err(failed("the vault host"))?,
@@ -64,11 +55,11 @@ impl Operator {
             Ok(CommandOutput { succeeded, stdout, stderr })
         };
         let written = server.put(&role, &item, run).await?;
-        let (item, mut notes) = (written.summary, Vec::new());
+        let item = written.summary;
+        let mut notes = Vec::new();
         if item.kind != requested.kind {
-            let (stored, requested) = (&item.kind, &requested.kind);
-            notes
-                .push(format!("Its type is {stored}, since {requested} cannot hold these fields."));
+            let reason = format!("{} cannot hold these fields", requested.kind);
+            notes.push(format!("Its type is {}, since {reason}.", item.kind));
         }
         if !written.replaced {
             notes.push(format!(
@@ -169,11 +160,11 @@ impl Operator {
 }
 
 fn read_only_error(role: &Role, verb: &str) -> ApiError {
-    let manual_step =
-        role.vendor().filter(|vendor| vendor.platform_identity.is_none()).map(|vendor| {
-            let variables = variables(vendor).collect::<Vec<_>>().join(" and ");
-            format!("{verb} {variables} in the environment that Stado starts in, or ")
-        });
+    let vendor = role.vendor().filter(|vendor| vendor.platform_identity.is_none());
+    let manual_step = vendor.map(|vendor| {
+        let variables = variables(vendor).collect::<Vec<_>>().join(" and ");
+        format!("{verb} {variables} in the environment that Stado starts in, or ")
+    });
     ApiError::refused(format!(
         "credentials.store is env, which Stado only reads; {}set credentials.store to builtin",
         manual_step.unwrap_or_default()

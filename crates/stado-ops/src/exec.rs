@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use stado_core::gpu_cloud::Reach;
 use stado_engine::{secrets, startup};
-use stado_model::{Attempt, Batch, HostRecord, MachineRecord, Target, WorkerId};
+use stado_model::{Attempt, AttemptId, Batch, HostRecord, MachineRecord, Target, WorkerId};
 use stado_protocol::exec::ExecInfo;
 use stado_protocol::link::EXEC_SCRIPT;
 use stado_protocol::{ApiError, ErrorCode};
@@ -86,15 +86,14 @@ impl Operator {
         machines.retain(MachineRecord::is_in_service);
         let named_host = hosts.iter().find(|host| host.name == id);
         let named_machine = machines.iter().find(|it| it.name == id || it.vendor_id() == Some(id));
-        let (worker, job) = match (named_host, named_machine) {
-            (Some(host), _) => (WorkerId::Host(host.id), None),
-            (_, Some(machine)) => (WorkerId::Machine(machine.id), None),
+        let (worker, attempt, batch) = match (named_host, named_machine) {
+            (Some(host), _) => (WorkerId::Host(host.id), None, None),
+            (_, Some(machine)) => (WorkerId::Machine(machine.id), None, None),
             _ => {
                 let (attempt, batch) = latest_attempt(&store, id).await?;
-                (attempt.worker, Some((attempt, batch)))
+                (attempt.worker, Some(attempt), Some(batch))
             }
         };
-        let (attempt, batch) = job.unzip();
         let gone =
             || ApiError::refused(format!("the machine of {id} has been released or removed"));
         let (name, user, agent_folder, location) = match worker {
@@ -164,7 +163,8 @@ impl ExecTarget {
     /// attempt's folder and variables. None is the account's own shell.
     pub fn shell_line(&self, command: Option<&str>) -> Result<Option<String>> {
         let Some(attempt) = &self.attempt else { return Ok(command.map(str::to_owned)) };
-        let (id, job, agent_folder) = (attempt.id, attempt.id.job, &self.agent_folder);
+        let id @ AttemptId { job, .. } = attempt.id;
+        let agent_folder = &self.agent_folder;
         if command.is_some_and(|line| line.contains('\0')) {
             return Err(ApiError::refused("the command holds a NUL character"));
         }

@@ -47,9 +47,8 @@ impl Operator {
         let listing = self.listing(only, Access::Normal).await?;
         let error = listing.first_error();
         let published = self.publish_expired_capacity(&listing.expired_capacity).await;
-        let warning = published
-            .err()
-            .map(|error| format!("the expired capacity records could not be published: {error}"));
+        let warning =
+            |error| format!("the expired capacity records could not be published: {error}");
         let status =
             |(provider, error): (_, ApiError)| ProviderStatus { provider, error: error.message };
         let report = Inventory {
@@ -57,7 +56,7 @@ impl Operator {
             errors: listing.errors.into_iter().map(status).collect(),
             expired_capacity: listing.expired_capacity,
         };
-        Ok(Partial { report, error, warnings: Vec::from_iter(warning) })
+        Ok(Partial { report, error, warnings: Vec::from_iter(published.err().map(warning)) })
     }
 
     /// The machine with this id or name: a live one, or else the record of a released one.
@@ -188,18 +187,13 @@ impl Listing {
         let mut matching = self.machines.iter().filter(|ListedMachine { instance, .. }| {
             instance.name == name_or_id || instance.id.as_deref() == Some(name_or_id)
         });
-        match (matching.next(), matching.next()) {
-            (Some(machine), None) => Ok(machine),
-            (None, _) => Err(self.first_error().unwrap_or_else(|| {
-                let problem = format!(
-                    "no agent machine is called `{name_or_id}`; see `stado instances list`"
-                );
-                ApiError::new(ErrorCode::NotFound, problem)
-            })),
-            _ => Err(ApiError::refused(format!(
-                "several machines are called `{name_or_id}`; give an id"
-            ))),
-        }
+        let Some(machine) = matching.next() else {
+            let problem =
+                format!("no agent machine is called `{name_or_id}`; see `stado instances list`");
+            return Err(self.first_error().unwrap_or(ApiError::new(ErrorCode::NotFound, problem)));
+        };
+        let several = format!("several machines are called `{name_or_id}`; give an id");
+        if matching.next().is_some() { Err(ApiError::refused(several)) } else { Ok(machine) }
     }
 }
 
@@ -210,8 +204,8 @@ fn age_seconds(since: Timestamp) -> u64 {
 fn expired_capacity(machine: &MachineRecord) -> Option<ExpiredCapacity> {
     let CapacityRecord { capacity, at, expires_at } =
         machine.reported.clone().filter(|record| record.expires_at <= Timestamp::now())?;
-    let (provider, name) = (machine.provider.clone(), machine.name.clone());
-    Some(ExpiredCapacity { provider, name, capacity, at, expires_at })
+    let provider = machine.provider.clone();
+    Some(ExpiredCapacity { provider, name: machine.name.clone(), capacity, at, expires_at })
 }
 
 fn from_record(record: &MachineRecord, state: &str, attempts: &[Attempt]) -> Instance {

@@ -156,12 +156,10 @@ impl Operator {
 
     /// The offers that the provider's settings give, or else its built-in ones.
     pub(crate) fn offers(&self, provider: &str) -> Result<Vec<Offer>> {
-        let descriptor = self.registry.descriptor(provider)?;
-        match self.profile.vendors.get(descriptor.id) {
-            Some(Ok(settings)) => settings.offers(descriptor).map_err(ApiError::misconfigured),
-            _ => Ok(ProviderSettings::default()
-                .offers(descriptor)
-                .unwrap_or_else(|_| descriptor.offers.clone())),
+        let vendor = self.registry.descriptor(provider)?;
+        match self.profile.vendors.get(vendor.id) {
+            Some(Ok(settings)) => settings.offers(vendor).map_err(ApiError::misconfigured),
+            _ => Ok(ProviderSettings::default().offers(vendor).unwrap_or(vendor.offers.clone())),
         }
     }
 }

@@ -110,10 +110,7 @@ impl Operator {
     }
 
     /// Returns the provider's id and the quota key, as they were saved.
-    pub(crate) async fn declare_quota(
-        &self,
-        change: &QuotaChange,
-    ) -> Result<(&'static str, String)> {
+    pub(crate) async fn declare_quota(&self, change: &QuotaChange) -> Result<(&str, String)> {
         let &QuotaChange { ref provider, accel: ref accelerator, total, reserved } = change;
         let vendor = self.registry.descriptor(provider)?;
         let provider = self.refuse_marketplace(vendor.id)?;

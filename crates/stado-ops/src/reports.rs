@@ -96,10 +96,8 @@ impl Operator {
             batches.filter_map(|it| Some(WaitingBatch { batch: it.id, reason: it.waiting? }));
         let jobs = JobsOverview { counts, queue: live.controls.queue, waiting: waiting.collect() };
         let now = Timestamp::now();
-        let billed = store
-            .machines_billed_after(SpendReport::horizon(now))
-            .await
-            .map_err(ApiError::broken)?;
+        let horizon = SpendReport::horizon(now);
+        let billed = store.machines_billed_after(horizon).await.map_err(ApiError::broken)?;
         let spend = SpendReport::new(&billed, self.profile.budgets, now).now;
         let overview = Overview { coordinator_running, jobs, fleet, quota, spend, warnings };
         Ok(Partial::new(overview, listing.first_error().or(quota_error)))

@@ -107,7 +107,8 @@ impl SpendReport {
     }
 
     pub fn new(machines: &[MachineRecord], budgets: Budgets, now: Timestamp) -> Self {
-        let (day, month) = (day_start(now), month_start(now));
+        let day = day_start(now);
+        let month = month_start(now);
         let rate =
             |machine: &MachineRecord| Some(machine.bill().filter(|_| machine.is_held())?.rate);
         let curve = |from: Timestamp| {

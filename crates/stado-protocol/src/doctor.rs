@@ -50,8 +50,8 @@ impl Diagnosis {
 
 impl Check {
     pub fn pass(id: &str, detail: impl ToString) -> Self {
-        let (id, detail) = (id.to_owned(), detail.to_string());
-        Self { id, status: Verdict::Pass, detail, remedy: None, seconds: None }
+        let detail = detail.to_string();
+        Self { id: id.to_owned(), status: Verdict::Pass, detail, remedy: None, seconds: None }
     }
 
     pub fn warn(id: &str, detail: impl ToString, remedy: impl ToString) -> Self {

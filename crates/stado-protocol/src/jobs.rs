@@ -39,7 +39,9 @@ impl SubmitRequest {
 
     /// A request for one job, with no secrets and no limits.
     pub fn new(spec: JobSpec, profile: Option<ClientProfile>) -> Result<Self, ApiError> {
-        let (secrets, range, limits) = Default::default();
+        let secrets = SecretValues::default();
+        let range = IndexRange::default();
+        let limits = BatchLimits::default();
         Ok(Self { request_key: random_key()?, spec, secrets, range, limits, profile })
     }
 }

@@ -185,10 +185,10 @@ fn table(instances: &[Instance]) -> String {
             instance.state.clone(),
             or_dash(instance.accel.as_ref()),
             or_dash(instance.age().map(format_duration)),
-            held_by(instance),
+            used_by(instance),
         ]
     });
-    output::table(["PROVIDER", "ID", "NAME", "STATE", "ACCEL", "AGE", "HELD BY"], rows)
+    output::table(["PROVIDER", "ID", "NAME", "STATE", "ACCEL", "AGE", "USED BY"], rows)
 }
 
 fn details(instance: &Instance) -> String {
@@ -203,7 +203,7 @@ fn details(instance: &Instance) -> String {
         ("estimate", instance.price_note.clone()),
         ("age", instance.age().map(format_duration)),
         ("ssh", instance.ssh.as_ref().map(|ssh| format!("{}@{}:{}", ssh.user, ssh.host, ssh.port))),
-        ("held by", Some(held_by(instance))),
+        ("used by", Some(used_by(instance))),
         ("release reason", record.and_then(|record| record.release_reason.clone())),
         ("trouble", record.and_then(|record| record.status_note.clone())),
     ];
@@ -212,7 +212,7 @@ fn details(instance: &Instance) -> String {
 }
 
 /// What keeps the machine alive.
-fn held_by(instance: &Instance) -> String {
+fn used_by(instance: &Instance) -> String {
     match (&instance.foreign, &instance.record) {
         (Some(mark), _) => format!("another deployment ({mark})"),
         _ if instance.unmanaged => "its owner (not an agent)".to_owned(),

@@ -56,7 +56,7 @@ fn text(Preview { offers, placement, .. }: &Preview, need: &Need) -> String {
     }
     let mut notes = Vec::new();
     let rows = Vec::from_iter(offers.iter().map(|offer| row(offer, &mut notes)));
-    let header = ["PROVIDER", "TYPE", "GPUS", "HOURLY", "PER JOB", "STOCK", "QUOTA", "PASSED OVER"];
+    let header = ["PROVIDER", "TYPE", "GPUS", "HOURLY", "PER JOB", "STOCK", "QUOTA", "SKIPPED"];
     let order = match placement {
         Placement::Ladder => "in the order of the ladder",
         Placement::Cheapest => "the cheapest for each job first",

@@ -48,9 +48,9 @@ impl Command {
         let document = json!({"queue": queue, "counts": counts, "machines": machines.len()});
         context.report(&document, || {
             let state = output::variant_name(&queue);
-            let held = counted(machines.len(), "machine");
+            let rented = counted(machines.len(), "machine");
             let Counts { queued, running, .. } = counts;
-            format!("The queue is {state}: {queued} queued, {running} running, {held} held.")
+            format!("The queue is {state}: {queued} queued, {running} running, {rented} rented.")
         })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use clap::{Args, Subcommand, value_parser};
-use stado_client::routes;
+use stado_client::{Session, routes};
 use stado_core::account::RequestState;
 use stado_protocol::{
     FiledRequest, Partial, ProviderQuery, QuotaChange, QuotaIncrease, QuotaReport, VendorLimit,
@@ -15,14 +15,8 @@ use crate::failure::{self, refused};
 use crate::output::{self, or_dash};
 use crate::{input, tables};
 
-#[derive(Args)]
-pub struct Command {
-    #[command(subcommand)]
-    action: Option<Action>,
-}
-
 #[derive(Subcommand)]
-enum Action {
+pub enum Action {
     /// List each limit, how much of it is used, and the vendor's own limit if it reports one (the default)
     Show {
         /// Only this provider, which must be enabled, with its limits in its own terms
@@ -52,24 +46,30 @@ enum Action {
     },
 }
 
-impl Command {
-    pub async fn run(self, context: &Context) -> Result<()> {
-        let session = context.session()?;
-        match self.action.unwrap_or(Action::Show { provider: None }) {
-            Action::Show { provider } => {
-                let in_detail = provider.is_some();
-                show(
-                    context,
-                    &session.call(routes::QUOTA, &ProviderQuery { provider }).await?,
-                    in_detail,
-                )
+pub async fn run(context: &Context, action: Option<Action>) -> Result<()> {
+    let session = context.session()?;
+    match action.unwrap_or(Action::Show { provider: None }) {
+        Action::Show { provider } => {
+            let query = ProviderQuery { provider };
+            show(context, &session.call(routes::QUOTA, &query).await?, query.provider.is_some())
+        }
+        Action::Set { provider, accel, total, reserved } => {
+            let change = QuotaChange { provider, accel, total, reserved };
+            show(context, &session.call(routes::SET_QUOTA, &change).await?, false)
+        }
+        Action::Request(request) => request.run(context, &session).await,
+        Action::Requests { provider } => {
+            let Partial { report, error, .. } =
+                session.call(routes::QUOTA_REQUESTS, &ProviderQuery { provider }).await?;
+            context.report(&report, || match (&*report.requests, &*report.errors) {
+                ([], []) => "No quota requests.".to_owned(),
+                ([], _) => String::new(),
+                (requests, _) => table(requests),
+            })?;
+            for unreadable in report.errors.iter().filter(|_| !context.json) {
+                output::note(format!("error: {}", unreadable.error));
             }
-            Action::Set { provider, accel, total, reserved } => {
-                let change = QuotaChange { provider, accel, total, reserved };
-                show(context, &session.call(routes::SET_QUOTA, &change).await?, false)
-            }
-            Action::Request(request) => request.run(context).await,
-            Action::Requests { provider } => list_requests(context, provider).await,
+            failure::exit_after(error)
         }
     }
 }
@@ -86,7 +86,7 @@ fn show(context: &Context, report: &QuotaReport, in_detail: bool) -> Result<()> 
 }
 
 #[derive(Args)]
-struct Request {
+pub struct Request {
     /// gcp, azure or aws
     provider: String,
     /// Such as nvidia-l4, or l4 where that can mean only one
@@ -112,8 +112,7 @@ struct Request {
 }
 
 impl Request {
-    async fn run(self, context: &Context) -> Result<()> {
-        let session = context.session()?;
+    async fn run(self, context: &Context, session: &Session) -> Result<()> {
         let increase = QuotaIncrease {
             provider: self.provider,
             accel: self.accel,
@@ -135,20 +134,6 @@ impl Request {
         }
         context.report(&filed, || table(std::slice::from_ref(&filed)))
     }
-}
-
-async fn list_requests(context: &Context, provider: Option<String>) -> Result<()> {
-    let Partial { report: filed, error, .. } =
-        context.session()?.call(routes::QUOTA_REQUESTS, &ProviderQuery { provider }).await?;
-    context.report(&filed, || match (&*filed.requests, &*filed.errors) {
-        ([], []) => "No quota requests.".to_owned(),
-        ([], _) => String::new(),
-        (requests, _) => table(requests),
-    })?;
-    for unreadable in filed.errors.iter().filter(|_| !context.json) {
-        output::note(format!("error: {}", unreadable.error));
-    }
-    failure::exit_after(error)
 }
 
 fn table(filed: &[FiledRequest]) -> String {

@@ -76,10 +76,8 @@ fn quotas(overview: &Overview) -> Option<String> {
 
 pub async fn billing(context: &Context, provider: Option<String>) -> Result<()> {
     let billing = context.session()?.call(routes::BILLING, &ProviderQuery { provider }).await?;
-    context.report(&billing, || {
-        output::join(billing.providers.iter().map(statement_table), "\n\n")
-            .unwrap_or("No vendor is enabled.".into())
-    })
+    let tables = output::join(billing.providers.iter().map(statement_table), "\n\n");
+    context.report(&billing, || tables.unwrap_or("No vendor is enabled.".into()))
 }
 
 fn statement_table(Statement { provider, figures }: &Statement) -> String {
@@ -108,20 +106,16 @@ pub enum ResourcesCommand {
     },
 }
 
-impl ResourcesCommand {
-    pub async fn run(self, context: &Context) -> Result<()> {
-        let Self::Show { provider } = self;
-        let session = context.session()?;
-        let Partial { report: resources, error, .. } =
-            session.call(routes::RESOURCES, &ProviderQuery { provider }).await?;
-        // A refusal is printed as the usual error document, with the blocked provider's row added.
-        let mut document =
-            resources.refusal.as_ref().map_or(Ok(json!({})), serde_json::to_value)?;
-        document["compute"] = json!({"providers": resources.compute});
-        document["assets"] = json!({"providers": resources.assets});
-        context.report(&document, || resource_tables(&resources))?;
-        failure::exit_after(error)
-    }
+pub async fn resources(context: &Context, command: ResourcesCommand) -> Result<()> {
+    let ResourcesCommand::Show { provider } = command;
+    let Partial { report: resources, error, .. } =
+        context.session()?.call(routes::RESOURCES, &ProviderQuery { provider }).await?;
+    // A refusal is printed as the usual error document, with the blocked provider's row added.
+    let mut document = resources.refusal.as_ref().map_or(Ok(json!({})), serde_json::to_value)?;
+    document["compute"] = json!({"providers": resources.compute});
+    document["assets"] = json!({"providers": resources.assets});
+    context.report(&document, || resource_tables(&resources))?;
+    failure::exit_after(error)
 }
 
 fn resource_tables(resources: &Resources) -> String {
@@ -147,10 +141,8 @@ fn assets(AssetRow { provider, assets, error, .. }: &AssetRow) -> String {
         Some([]) => format!("{provider} lists no assets."),
         Some(assets) => {
             let rows = assets.iter().map(|it| [&it.kind, &it.name, &it.location, &it.state]);
-            output::table(
-                [provider, "NAME", "LOCATION", "STATE"],
-                rows.map(|row| row.map(String::clone)),
-            )
+            let rows = rows.map(|row| row.map(String::clone));
+            output::table([provider, "NAME", "LOCATION", "STATE"], rows)
         }
     }
 }

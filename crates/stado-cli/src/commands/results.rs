@@ -46,7 +46,9 @@ impl Command {
         let Fetched { dir, files, index } =
             fetch::save(&session, id, &status, content, self.max_size, self.dir.as_deref()).await?;
         let unfinished = status.counts.unfinished();
-        let mut document = json!({"id": id, "dir": dir.to_string_lossy(), "files": files, "unfinished": unfinished});
+        let mut document = json!({
+            "id": id, "dir": dir.to_string_lossy(), "files": files, "unfinished": unfinished,
+        });
         if let Some(index) = &index {
             document["index"] = json!(index.to_string_lossy());
         }

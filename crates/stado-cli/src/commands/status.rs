@@ -63,9 +63,8 @@ async fn details(session: &Session, target: Target, status: &Status) -> Result<V
     let unreadable = status.jobs.iter().find_map(|job| job.checkpoint_error.as_ref());
     parts.extend(unreadable.map(|cause| format!("cannot read the checkpoints: {cause}")));
     let notes = result_notes::read(session, target, Some(MAX_CHECKED_JOBS)).await;
-    parts.extend(
-        result_notes::largest(&notes).into_iter().chain(result_notes::text(target, &notes)),
-    );
+    parts.extend(result_notes::largest(&notes));
+    parts.extend(result_notes::text(target, &notes));
     let failures = failed::report(session, target, status).await?;
     parts.extend([failures.text, failed::kept(status), failures.hint].into_iter().flatten());
     Ok(parts)

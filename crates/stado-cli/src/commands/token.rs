@@ -60,9 +60,8 @@ impl Command {
             Self::Budget { name, daily } => {
                 let name = user_name(&name)?;
                 let daily = if let Change::Set(limit) = daily { Some(limit) } else { None };
-                session
-                    .call(routes::SET_TOKEN_BUDGET.at(&name), &TokenBudget { daily_budget: daily })
-                    .await?;
+                let budget = TokenBudget { daily_budget: daily };
+                session.call(routes::SET_TOKEN_BUDGET.at(&name), &budget).await?;
                 let usd = daily.map(Money::as_dollars);
                 context.report(&json!({"name": name, "daily_budget_usd": usd}), || match daily {
                     Some(limit) => format!("{name} may spend {limit} in any 24 hours."),

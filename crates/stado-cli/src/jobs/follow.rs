@@ -142,9 +142,8 @@ impl<'a> Follower<'a> {
                 self.end_line().await?;
                 let earlier = job.history.iter().find(|earlier| earlier.id.number + 1 == id.number);
                 // A lost attempt has been reported already.
-                if let Some(AttemptStatus { log_bytes: Some(_), reason: Some(reason), .. }) =
-                    earlier
-                {
+                let reported = earlier.filter(|earlier| earlier.log_bytes.is_some());
+                if let Some(reason) = reported.and_then(|earlier| earlier.reason.as_ref()) {
                     self.note(format!("{}: attempt {} ended: {reason}", job.id, id.number - 1));
                 }
             }

@@ -62,6 +62,7 @@ fn recognise(code: i32, lines: &[String]) -> Option<Failure<'_>> {
     {
         return Some(Failure::File(paths_in(last)));
     }
+    // The agent uses a shell's wording too, for a program that it starts directly.
     if code == NOT_FOUND {
         return subject(&[": command not found", ": not found"]).map(Failure::Command);
     }

@@ -26,10 +26,9 @@ impl MachineProblems {
         let rented = Vec::from_iter(status.machines.iter().filter(|it| it.batch == Some(batch.id)));
         let mut lines = Vec::new();
         for machine in &status.failed_machines {
-            let line = describe::failed_machine(machine);
-            lines.extend(
-                line.filter(|it| self.insert(&machine.provider, Category::FailedStart, it)),
-            );
+            let is_new =
+                |line: &String| self.insert(&machine.provider, Category::FailedStart, line);
+            lines.extend(describe::failed_machine(machine).filter(is_new));
         }
         for machine in &rented {
             if let Some(note) = &machine.status_note

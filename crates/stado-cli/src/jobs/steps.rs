@@ -17,15 +17,14 @@ const COST_CACHE_TIME: Duration = Duration::from_secs(1);
 pub struct Steps {
     target: Target,
     started: Timestamp,
-    rented: BTreeSet<MachineId>,
-    booted: BTreeSet<MachineId>,
+    /// The phases that have been reported for each machine.
+    reported: BTreeSet<(MachineId, Phase)>,
     cost: Option<(Instant, String)>,
 }
 
 impl Steps {
     pub fn new(target: Target) -> Self {
-        let (rented, booted) = Default::default();
-        Self { target, started: Timestamp::now(), rented, booted, cost: None }
+        Self { target, started: Timestamp::now(), reported: BTreeSet::new(), cost: None }
     }
 
     /// The steps that the batch's machines have reached since the last call.
@@ -36,12 +35,13 @@ impl Steps {
         };
         let mut steps = Vec::new();
         for machine in status.machines.iter().filter(is_new) {
-            if machine.state != Phase::Releasing && self.rented.insert(machine.number) {
+            let mut is_unreported = |phase| self.reported.insert((machine.number, phase));
+            if machine.state != Phase::Releasing && is_unreported(Phase::Intended) {
                 let kind = machine.instance_type.as_deref().unwrap_or("a machine");
                 steps.push(format!("renting {kind} from {} {}", machine.provider, price(machine)));
             }
             let has_launched = matches!(machine.state, Phase::Booting | Phase::Ready);
-            if has_launched && self.booted.insert(machine.number) {
+            if has_launched && is_unreported(Phase::Booting) {
                 steps.push(format!("booting {}", machine.name));
             }
         }

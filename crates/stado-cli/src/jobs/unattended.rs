@@ -24,19 +24,16 @@ pub async fn warn_for_status(session: &Session, status: &Status) {
     if let Some(cause) = &status.stalled {
         output::warn(describe::stalled(cause));
     }
-    if (status.machines.is_empty() && status.counts.unfinished() == 0) || session.has_leader().await
-    {
+    let is_idle = status.machines.is_empty() && status.counts.unfinished() == 0;
+    if is_idle || session.has_leader().await {
         return;
     }
     let consequence = match status.machines.len() {
         0 => "no job starts and no result is collected".to_owned(),
         count => {
             let price: Option<f64> = status.machines.iter().map(|it| it.usd_per_hour).sum();
-            format!(
-                "nobody is watching or will release {}, billing {} an hour whatever the budget",
-                counted(count, "machine"),
-                dollars(price)
-            )
+            let billing = format!("billing {} an hour whatever the budget", dollars(price));
+            format!("nobody is watching or will release {}, {billing}", counted(count, "machine"))
         }
     };
     output::warn(format!("no coordinator is running, so {consequence}; run `stado coordinator`"));

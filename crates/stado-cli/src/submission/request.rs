@@ -37,7 +37,7 @@ pub async fn prepare(
     let profile = context.client_profile()?;
     let workdir = (!options.no_workdir).then(|| options.workdir.unwrap_or_else(|| ".".into()));
     let data = Data {
-        workdir: workdir.clone().zip(options.max_workdir.or(Some(DEFAULT_MAX_WORKDIR))),
+        workdir: workdir.clone().zip(Some(options.max_workdir.unwrap_or(DEFAULT_MAX_WORKDIR))),
         inputs: options.input,
         env_files: options.env_file,
     };

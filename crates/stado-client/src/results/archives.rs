@@ -30,12 +30,6 @@ pub enum Archive {
     Checkpoint { archive: Bundle, inside: PathBuf },
 }
 
-/// A downloaded archive. Its file has no name, so it disappears however this process ends.
-pub struct Download {
-    pub file: File,
-    pub archive: Archive,
-}
-
 impl Archive {
     pub fn bytes(&self) -> u64 {
         match self {
@@ -124,31 +118,23 @@ pub fn missing_checkpoint(job: &JobStatus, content: Content) -> Option<FetchErro
 }
 
 impl Fetch<'_> {
-    /// Downloads into `dir`, because the system's temporary folder may be much smaller.
-    pub(super) async fn download(
-        &self,
-        job: JobId,
-        archive: Archive,
-        dir: &Path,
-    ) -> Result<Download> {
-        let file = match &archive {
-            Archive::Outputs { attempt, bytes } => {
-                let read = async |offset| {
-                    let part =
-                        self.session.call(routes::OUTPUTS.at(attempt).at(offset), &()).await?;
-                    if part.is_empty() { Err(FetchError::OutputsExpired) } else { Ok(part) }
-                };
-                self.save_parts(dir, *bytes, read).await?
-            }
-            Archive::Checkpoint { archive, .. } => {
-                self.checkpoint(job, archive.clone(), dir).await?
-            }
+    /// Downloads into `dir`, because the system's temporary folder may be much smaller. The file
+    /// has no name, so it disappears however this process ends.
+    pub(super) async fn download(&self, job: JobId, archive: &Archive, dir: &Path) -> Result<File> {
+        let (attempt, bytes) = match archive {
+            Archive::Checkpoint { archive, .. } => return self.checkpoint(job, archive, dir).await,
+            Archive::Outputs { attempt, bytes } => (attempt, *bytes),
         };
-        Ok(Download { file, archive })
+        let read = async |offset| {
+            let part = self.session.call(routes::OUTPUTS.at(attempt).at(offset), &()).await?;
+            if part.is_empty() { Err(FetchError::OutputsExpired) } else { Ok(part) }
+        };
+        self.save_parts(dir, bytes, read).await
     }
 
     /// Starts again with the newer checkpoint if the job replaces this one during the download.
-    async fn checkpoint(&self, job: JobId, mut archive: Bundle, dir: &Path) -> Result<File> {
+    async fn checkpoint(&self, job: JobId, archive: &Bundle, dir: &Path) -> Result<File> {
+        let mut archive = archive.clone();
         for _ in 0..MAX_CHECKPOINT_TRIES {
             let mut digest = Digest::default();
             let read = async |offset| {

@@ -23,7 +23,7 @@ impl Fetch<'_> {
     ) -> Result<(PathBuf, Record)> {
         let jobs = &self.status.jobs;
         let lineage = super::batch_of(self.status)?.lineage;
-        if let Some(EnclosingSweep { dir: parent, number, record }) = enclosing_sweep(dir) {
+        if let Some((parent, record, number)) = enclosing_sweep(dir) {
             let is_own = record.owner.is_some_and(|owner| owner.lineage == lineage)
                 && jobs.iter().all(|job| job.origin == number);
             if !is_own {
@@ -90,20 +90,14 @@ pub fn has_results_of(dir: &Path, lineage: Lineage) -> bool {
     Record::load(dir).is_ok_and(|record| sweep_in(dir, &record) == Some(lineage))
 }
 
-/// A sweep's folder, seen from the folder of one of its jobs.
-struct EnclosingSweep {
-    dir: PathBuf,
-    number: u32,
-    record: Record,
-}
-
-fn enclosing_sweep(dir: &Path) -> Option<EnclosingSweep> {
+/// If `dir` is the folder of one job of a sweep: the sweep's folder and record, and the job's number.
+fn enclosing_sweep(dir: &Path) -> Option<(PathBuf, Record, u32)> {
     let dir = dir.canonicalize().or_else(|_| std::path::absolute(dir)).ok()?;
     let number = dir.file_name()?.to_str()?.parse().ok()?;
     let parent = dir.parent()?;
     let record = Record::load(parent).ok()?;
     sweep_in(parent, &record)?;
-    Some(EnclosingSweep { dir: parent.to_owned(), number, record })
+    Some((parent.to_owned(), record, number))
 }
 
 /// None if `dir` has no index file. Any other file of that name is refused.
@@ -169,6 +163,7 @@ fn check_subfolders(dir: &Path, is_wanted: impl Fn(u32) -> bool) -> Result<()> {
 pub const DEFAULT_ROOT: &str = "stado-results";
 
 /// The folders that were made for results. Dropping it removes those that are still empty.
+#[derive(Default)]
 pub struct NewFolders(Vec<PathBuf>);
 
 impl NewFolders {

@@ -125,11 +125,8 @@ fn seconds(job: &JobStatus) -> Option<f64> {
 fn escape_formula(cell: String) -> String {
     let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@']);
     let is_number = cell.parse::<f64>().is_ok_and(f64::is_finite);
-    if (is_formula && !is_number) || cell.starts_with(['\t', '\r']) {
-        format!("'{cell}")
-    } else {
-        cell
-    }
+    let needs_escape = (is_formula && !is_number) || cell.starts_with(['\t', '\r']);
+    if needs_escape { format!("'{cell}") } else { cell }
 }
 
 #[cfg(test)]

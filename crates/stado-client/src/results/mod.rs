@@ -13,12 +13,12 @@ use std::path::{Path, PathBuf};
 use stado_core::Size;
 use stado_model::{AttemptId, Target};
 use stado_protocol::{BatchStatus, JobStatus, Status};
+use tokio::task::spawn_blocking;
 
 use self::archives::Archive;
 pub use self::archives::{Content, checkpoint_path};
 pub use self::claim::{DEFAULT_ROOT, NewFolders, check_free, has_results_of};
 use self::folder::ResultsFolder;
-
 use self::report::Result;
 pub use self::report::{FetchError, FetchEvent, FolderRefusal, NewerResults, Notice};
 use crate::session::Session;
@@ -137,39 +137,39 @@ impl Fetch<'_> {
         job: &JobStatus,
         archives: Vec<Archive>,
     ) -> Result<u64> {
-        let mut files = 0;
+        let missing = archives::missing_checkpoint(job, self.content);
         if archives.is_empty() {
             folder.add_row(job)?;
-        } else {
-            let mut downloads = Vec::new();
-            for archive in archives {
-                let is_inherited =
-                    matches!(archive, Archive::Outputs { attempt, .. } if attempt.job != job.id);
-                match self.download(job.id, archive, &folder.dir).await {
-                    Ok(download) => downloads.push(download),
-                    // The outputs of an earlier batch may have expired.
-                    Err(error) if is_inherited => {
-                        let error = FetchError::EarlierRun(job.id, error.into());
-                        (self.on_event)(FetchEvent::Warning(error));
-                    }
-                    Err(error) => return Err(error),
-                }
-            }
-            let job_folder = folder.begin(job)?;
-            let limit = self.limit.unwrap_or(stado_content::DEFAULT_MAX_OUTPUTS);
-            let last = AttemptId { job: job.id, number: job.attempts };
-            let root = folder.dir.clone();
-            let dir = job_folder.path.clone();
-            // Unpacking runs on another thread, so that signals are still handled.
-            let unpack = move || unpack::unpack(downloads, last, &root, &dir, limit);
-            let (count, notices) =
-                tokio::task::spawn_blocking(unpack).await.map_err(std::io::Error::from)??;
-            files = count;
-            for notice in notices {
-                self.notify(notice);
-            }
-            folder.end(job, job_folder)?;
+            return missing.map_or(Ok(0), Err);
         }
-        archives::missing_checkpoint(job, self.content).map_or(Ok(files), Err)
+        let mut downloads = Vec::new();
+        for archive in archives {
+            let is_inherited =
+                matches!(archive, Archive::Outputs { attempt, .. } if attempt.job != job.id);
+            match self.download(job.id, &archive, &folder.dir).await {
+                Ok(file) => downloads.push((archive, file)),
+                // The outputs of an earlier batch may have expired.
+                Err(error) if is_inherited => {
+                    (self.on_event)(FetchEvent::Warning(FetchError::EarlierRun(
+                        job.id,
+                        error.into(),
+                    )));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let job_folder = folder.begin(job)?;
+        let limit = self.limit.unwrap_or(stado_content::DEFAULT_MAX_OUTPUTS);
+        let last = AttemptId { job: job.id, number: job.attempts };
+        let root = folder.dir.clone();
+        let dir = job_folder.path.clone();
+        // Unpacking runs on another thread, so that signals are still handled.
+        let unpack = move || unpack::unpack(downloads, last, &root, &dir, limit);
+        let (files, notices) = spawn_blocking(unpack).await.map_err(std::io::Error::from)??;
+        for notice in notices {
+            self.notify(notice);
+        }
+        folder.end(job, job_folder)?;
+        missing.map_or(Ok(files), Err)
     }
 }

@@ -113,7 +113,7 @@ impl Record {
     }
 
     pub fn delete(&mut self) -> io::Result<()> {
-        if let Some((path, _)) = self.path.as_ref().zip(self.owner.take()) {
+        if let (Some(path), Some(_)) = (&self.path, self.owner.take()) {
             self.jobs.clear();
             self.indexes.clear();
             fs::remove_file(path)?;

@@ -1,14 +1,14 @@
 //! Unpacks a job's archives over those of the attempts that it resumed from.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, Seek};
 use std::path::Path;
 
 use stado_core::Size;
 use stado_model::AttemptId;
 
-use super::archives::{Archive, Download};
+use super::archives::Archive;
 use super::folder::{list_files, new_aside_path};
 use super::report::{Notice, Result};
 
@@ -16,7 +16,7 @@ use super::report::{Notice, Result};
 /// file again, the earlier version is kept under `root`, because that attempt started without the
 /// file and cannot have appended to it.
 pub fn unpack(
-    downloads: Vec<Download>,
+    downloads: Vec<(Archive, File)>,
     last_attempt: AttemptId,
     root: &Path,
     dir: &Path,
@@ -25,14 +25,14 @@ pub fn unpack(
     // Each earlier attempt is unpacked into its own folder. The latest comes first.
     let mut earlier = Vec::new();
     let mut last = Vec::new();
-    for download in downloads {
-        match download.archive {
+    for (archive, file) in downloads {
+        match archive {
             Archive::Outputs { attempt, .. } if attempt != last_attempt => {
                 let aside = new_aside_path(root, &attempt.to_string())?;
-                unpack_one(download, &aside, limit)?;
+                unpack_one((archive, file), &aside, limit)?;
                 earlier.insert(0, aside);
             }
-            _ => last.push(download),
+            _ => last.push((archive, file)),
         }
     }
     if earlier.is_empty() {
@@ -65,7 +65,7 @@ pub fn unpack(
     Ok((placed.len() as u64, notices))
 }
 
-fn unpack_one(Download { mut file, archive }: Download, dir: &Path, limit: Size) -> Result<u64> {
+fn unpack_one((archive, mut file): (Archive, File), dir: &Path, limit: Size) -> Result<u64> {
     file.rewind()?;
     Ok(match archive {
         Archive::Checkpoint { inside, .. } => {

@@ -18,6 +18,11 @@ use crate::doctor::providers::value_texts;
 use crate::{Operator, Result, shell_quote};
 
 const MAX_DETAIL_CHARS: usize = 2000;
+/// A shorter value reveals little, and would be found inside ordinary words.
+const MIN_PRIVATE_LENGTH: usize = 6;
+
+/// Each private value with its placeholder.
+type Masks = Vec<(String, String)>;
 
 /// A check that was submitted, with the records of its machines, oldest first.
 struct History {
@@ -118,10 +123,10 @@ impl Operator {
         mut checks: Vec<Check>,
         machines: &[MachineRecord],
     ) -> LaunchReport {
-        let redactor = self.redactor(vendor, machines).await;
+        let private = self.private_values(vendor, machines).await;
         for check in &mut checks {
             // Truncation comes second, since half of a secret would not be recognised.
-            check.detail = redactor.redact(&check.detail).chars().take(MAX_DETAIL_CHARS).collect();
+            check.detail = redact(&check.detail, &private).chars().take(MAX_DETAIL_CHARS).collect();
         }
         let has_address = self.profile.coordinator.public_address.is_some();
         LaunchReport {
@@ -137,8 +142,9 @@ impl Operator {
         }
     }
 
-    /// Collects the private values that a vendor's response or a boot log may repeat.
-    async fn redactor(&self, vendor: &Descriptor, machines: &[MachineRecord]) -> Redactor {
+    /// The private values that a vendor's response or a boot log may repeat. The machine's token is
+    /// not among them: the coordinator removes it before it stores a log.
+    async fn private_values(&self, vendor: &Descriptor, machines: &[MachineRecord]) -> Masks {
         let mut private = Vec::new();
         let mut add = |text: &str, mask: &str| private.push((text.to_owned(), mask.to_owned()));
         if let Ok(credential) = self.credentials().credential(vendor).await {
@@ -158,7 +164,7 @@ impl Operator {
         add_path(self.home.root(), "$STADO_HOME");
         add_path(&self.profile.agent_binary.clone().unwrap_or_default(), "[agent.binary]");
         add_path(&std::env::home_dir().unwrap_or_default(), "~");
-        Redactor::new(private)
+        private
     }
 
     /// The location from the settings, for a vendor whose offers name none.
@@ -206,11 +212,11 @@ impl History {
         let launch = Check::pass("launch", format!("the vendor accepted {name}"))
             .with_duration(machine.intended_at, launched_at);
         let attempt = self.run.job.as_ref().and_then(|job| job.history.last());
-        // An agent that calls in from a machine without its GPUs is a failed boot too.
+        // An agent that connects from a machine without its GPUs is a failed boot too.
         let (Some(ready_at), Some(attempt)) = (machine.ready_at, attempt) else {
             return vec![launch, failed("boot").with_duration(launched_at, stopped_at)];
         };
-        let boot = Check::pass("boot", "its agent called in").with_duration(launched_at, ready_at);
+        let boot = Check::pass("boot", "its agent connected").with_duration(launched_at, ready_at);
 
         let printed = Vec::from_iter(self.run.log.lines().filter(|it| !it.is_empty())).join("; ");
         let job = match &self.run.job {
@@ -221,32 +227,25 @@ impl History {
                 Check::fail("job", format!("{cause}; it printed {printed}"), remedy)
             }
         };
-        vec![
-            launch,
-            boot,
-            job.with_duration(attempt.started_at, attempt.ended_at.unwrap_or(stopped_at)),
-        ]
+        let ended_at = attempt.ended_at.unwrap_or(stopped_at);
+        vec![launch, boot, job.with_duration(attempt.started_at, ended_at)]
     }
 
     fn release_check(&self) -> Check {
         const ID: &str = "release";
-        let billing = self.machines.iter().filter(|machine| machine.is_held());
+        let billing = Vec::from_iter(self.machines.iter().filter(|machine| machine.is_held()));
+        let names = Vec::from_iter(billing.iter().map(|machine| shell_quote(&machine.name)));
         if let Some(problem) = &self.run.release_error {
-            let names =
-                Vec::from_iter(billing.clone().map(|machine| shell_quote(&machine.name))).join(" ");
-            let errors =
-                billing.filter_map(|machine| Some(format!("; {}", machine.status_note.as_ref()?)));
-            let detail = format!(
-                "not confirmed, so a machine may still be billing: {problem}{}",
-                String::from_iter(errors)
-            );
+            let mut detail = format!("not confirmed, so a machine may still be billing: {problem}");
+            detail
+                .extend(billing.iter().flat_map(|it| &it.status_note).map(|it| format!("; {it}")));
             let remedy = match names.is_empty() {
                 true => format!("stado cancel {}", self.run.batch),
-                false => format!("stado instances release {names}"),
+                false => format!("stado instances release {}", names.join(" ")),
             };
             return Check::fail(ID, detail, remedy);
         }
-        if let Some(MachineRecord { name, .. }) = billing.clone().next() {
+        if let Some(MachineRecord { name, .. }) = billing.first() {
             let detail = format!("{name} keeps billing, for another batch's jobs");
             return Check::warn(ID, detail, format!("stado instances show {}", shell_quote(name)));
         }
@@ -271,27 +270,16 @@ fn launched_at(machine: &MachineRecord) -> Option<Timestamp> {
         LaunchProgress::Ended(at) if is_made => Some(at),
         _ => None,
     };
-    // An agent can call in before the vendor has answered.
+    // An agent can connect before the vendor has answered.
     answered_at.into_iter().chain(machine.ready_at).min()
 }
 
-/// A shorter value reveals little, and would be found inside ordinary words.
-const MIN_PRIVATE_LENGTH: usize = 6;
-
-/// Each private value with its placeholder. The longest is first, since it may contain another. The
-/// machine's token is not among them: the coordinator removes it before it stores a log.
-struct Redactor(Vec<(String, String)>);
-
-impl Redactor {
-    fn new(mut values: Vec<(String, String)>) -> Self {
-        values.retain(|(text, _)| text.len() >= MIN_PRIVATE_LENGTH);
-        values.sort_by_key(|(text, _)| Reverse(text.len()));
-        Self(values)
-    }
-
-    fn redact(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, (private, mask)| text.replace(private, mask))
-    }
+/// Replaces each private value with its placeholder. The longest goes first, since it may contain
+/// another.
+fn redact(text: &str, private: &Masks) -> String {
+    let mut private = Vec::from_iter(private.iter().filter(|it| it.0.len() >= MIN_PRIVATE_LENGTH));
+    private.sort_by_key(|(value, _)| Reverse(value.len()));
+    private.into_iter().fold(text.to_owned(), |text, (value, mask)| text.replace(value, mask))
 }
 
 fn is_location(key: &str) -> bool {
@@ -306,8 +294,8 @@ mod tests {
     fn a_text_that_holds_another_is_hidden_whole_and_a_short_one_is_left() {
         let words =
             [("/home/ann", "~"), ("/home/ann/.stado", "$STADO_HOME"), ("/", "~"), ("", "?")];
-        let private = Redactor::new(words.map(|(text, mask)| (text.into(), mask.into())).into());
-        let hidden = private.redact("/home/ann/.stado/vault.age, /home/ann/key, /etc");
+        let private = words.map(|(text, mask)| (text.into(), mask.into())).into();
+        let hidden = redact("/home/ann/.stado/vault.age, /home/ann/key, /etc", &private);
         assert_eq!(hidden, "$STADO_HOME/vault.age, ~/key, /etc");
     }
 }

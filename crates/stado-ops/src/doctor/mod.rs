@@ -16,6 +16,9 @@ use stado_protocol::{Check, Diagnosis};
 
 use crate::{Operator, Result, shell_quote};
 
+/// This remedy is run in a checkout of Stado's source.
+const INSTALL: &str = "cargo install --locked --path crates/stado-cli";
+
 /// The diagnosis of a profile that does not load. Every other check needs the profile.
 pub fn diagnose_profile_error(error: &ConfigError) -> Diagnosis {
     let remedy = match error {

@@ -11,9 +11,9 @@ use stado_core::gpu_cloud::{Machine, MachineState};
 use stado_core::guide::Choices;
 use stado_core::settings::ProviderSettings;
 use stado_core::{Descriptor, format_duration, text};
-use stado_protocol::Check;
-use stado_protocol::{ApiError, ErrorCode};
+use stado_protocol::{ApiError, Check, ErrorCode};
 
+use super::INSTALL;
 use crate::{Operator, Result};
 
 /// The time limit allows one call that times out, or a few slow ones.
@@ -39,8 +39,7 @@ impl Operator {
         let vendor = match self.registry.descriptor(provider) {
             Ok(vendor) => vendor,
             Err(refusal) => {
-                let remedy =
-                    format!("cargo install --locked --path crates/stado-cli --features {provider}");
+                let remedy = format!("{INSTALL} --features {provider}");
                 return probe_with(Check::fail(&id, refusal, remedy));
             }
         };
@@ -52,20 +51,17 @@ impl Operator {
         };
         let limit =
             TIMEOUT_IN_CALLS * settings.common.request_timeout.unwrap_or(DEFAULT_CALL_TIMEOUT);
-        let mut probe = match with_timeout(limit, vendor, self.call_vendor(provider)).await {
-            Ok((detail, machines)) => {
-                ProviderProbe { machines: Some(machines), ..probe_with(Check::pass(&id, detail)) }
-            }
-            Err(error) => {
-                let probe =
-                    probe_with(Check::fail(&id, &error, self.vendor_remedy(vendor, &error)));
-                // Further calls would fail in the same way.
-                if error.retryable || error.error_code == ErrorCode::Auth {
-                    return probe;
-                }
-                probe
-            }
-        };
+        let listed = with_timeout(limit, vendor, self.call_vendor(provider)).await;
+        let mut probe = probe_with(match &listed {
+            Ok((detail, _)) => Check::pass(&id, detail),
+            Err(error) => Check::fail(&id, error, self.vendor_remedy(vendor, error)),
+        });
+        match listed {
+            Ok((_, machines)) => probe.machines = Some(machines),
+            // Further calls would fail in the same way.
+            Err(error) if error.retryable || error.error_code == ErrorCode::Auth => return probe,
+            Err(_) => {}
+        }
         let limits = async {
             match vendor.ceiling {
                 Ceiling::Limits => Ok(self.limits(provider).await),
@@ -103,7 +99,8 @@ impl Operator {
         settings: &ProviderSettings,
     ) -> Result<Option<Check>> {
         let Some(build) = vendor.guide else { return Ok(None) };
-        let (guide, id) = (build(settings, self.credentials())?, format!("settings:{}", vendor.id));
+        let guide = build(settings, self.credentials())?;
+        let id = format!("settings:{}", vendor.id);
         let mut confirmed = Vec::new();
         for key in vendor.settings.iter().map(|setting| setting.key) {
             let Some(values) = settings.values.get(key).map(value_texts) else { continue };

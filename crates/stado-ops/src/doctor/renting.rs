@@ -1,5 +1,5 @@
 //! Checks what a rented machine needs besides its vendor: quota, a route to the coordinator and an
-//! agent.
+//! agent. `vendors` are those that rent machines.
 
 use std::net::{IpAddr, TcpListener};
 
@@ -22,7 +22,7 @@ const STATIC_AGENT: &str = r#"stado config set agent.binary "$(cargo xtask stati
 impl Operator {
     pub(super) async fn quota_checks(
         &self,
-        renting_vendors: &[&Descriptor],
+        vendors: &[&Descriptor],
         probes: &[ProviderProbe],
     ) -> Vec<Check> {
         let remedy = match self.profile.storage.folder() {
@@ -41,7 +41,7 @@ impl Operator {
             let limits = probe.map(|probe| probe.limits.as_slice()).unwrap_or_default();
             self.quota_check(vendor, &overlay, limits, &remedy)
         };
-        renting_vendors.iter().copied().map(check).collect()
+        vendors.iter().copied().map(check).collect()
     }
 
     fn quota_check(
@@ -51,7 +51,8 @@ impl Operator {
         limits: &[Limit],
         edit_overlay: &str,
     ) -> Check {
-        let (provider, id) = (vendor.id, format!("quota:{}", vendor.id));
+        let provider = vendor.id;
+        let id = format!("quota:{provider}");
         let mut offers = self.offers(provider).unwrap_or_default();
         offers.extend(overlay.undeclared_offers(vendor, &offers));
         // The fewest GPUs first, since the smallest card can come eight to a machine.
@@ -89,17 +90,12 @@ impl Operator {
         }
     }
 
-    pub(super) fn route_check(
-        &self,
-        renting_vendors: &[&Descriptor],
-        coordinator_running: bool,
-    ) -> Check {
+    pub(super) fn route_check(&self, vendors: &[&Descriptor], coordinator_running: bool) -> Check {
         const ID: &str = "route";
         let coordinator = &self.profile.coordinator;
         let Some(address) = &coordinator.public_address else {
-            let firewalls = renting_vendors
-                .iter()
-                .filter_map(|vendor| Some(format!("; at {}, {}", vendor.id, vendor.ssh_remedy?)));
+            let firewall = |it: &&Descriptor| Some(format!("; at {}, {}", it.id, it.ssh_remedy?));
+            let firewalls = vendors.iter().filter_map(firewall);
             let tunnel = "the coordinator dials each machine by SSH, and opens no port";
             return Check::pass(ID, tunnel.to_owned() + &String::from_iter(firewalls));
         };
@@ -123,7 +119,7 @@ impl Operator {
         Check::pass(ID, detail)
     }
 
-    pub(super) fn agent_check(&self, renting_vendors: &[&Descriptor]) -> Check {
+    pub(super) fn agent_check(&self, vendors: &[&Descriptor]) -> Check {
         const ID: &str = "agent";
         let build = match AgentBuild::inspect(self.profile.agent_binary.as_deref()) {
             Ok(build) => build,
@@ -133,7 +129,7 @@ impl Operator {
         let has_no_matching_machine = |vendor: &&Descriptor| {
             self.offers(vendor.id).is_ok_and(|offers| offers.iter().all(|it| it.arch != arch))
         };
-        if let Some(vendor) = renting_vendors.iter().copied().find(has_no_matching_machine) {
+        if let Some(vendor) = vendors.iter().copied().find(has_no_matching_machine) {
             let detail = format!(
                 "the agent is built for {arch}, and {} has no such machine; agent.binary must \
                  name a build for its processors",

@@ -11,7 +11,7 @@ use stado_model::Storage;
 use stado_protocol::Check;
 use stado_store::{LiveState, StoreError};
 
-use super::quoted_path;
+use super::{INSTALL, quoted_path};
 use crate::Operator;
 
 pub(super) struct Records {
@@ -22,42 +22,42 @@ pub(super) struct Records {
 impl Operator {
     pub(super) async fn database_check(&self) -> (Check, Option<Records>) {
         const ID: &str = "database";
-        let read = async {
-            let store = self.try_store().await?;
-            let mark = self.mark(&store).await?;
-            Ok(Records { live: store.live().await?, mark })
-        };
-        if let Some(url) = &self.profile.database {
-            return match read.await {
-                Ok(records) => (Check::pass(ID, url), Some(records)),
-                Err(error) => (Check::fail(ID, error, "stado config get database.url"), None),
-            };
-        }
         let path = self.home.database();
-        let (place, file) = (path.display(), quoted_path(&path));
-        if path.exists()
+        let place = path.display();
+        let files = quoted_path(&path) + "*";
+        if self.profile.database.is_none()
+            && path.exists()
             && let Err(error) = access(&path, Access::READ_OK | Access::WRITE_OK)
         {
             let detail = format!("{place} cannot be both read and written: {error}");
-            return (Check::fail(ID, detail, format!("chmod u+rw {file}*")), None);
+            return (Check::fail(ID, detail, format!("chmod u+rw {files}")), None);
         }
-        match read.await {
-            Ok(records) if path.exists() => (Check::pass(ID, place), Some(records)),
-            Ok(records) => {
-                (Check::pass(ID, format!("{place} is made by the first job")), Some(records))
-            }
-            Err(error @ StoreError::TooNew(_)) => {
-                (Check::fail(ID, error, "cargo install --locked --path crates/stado-cli"), None)
-            }
-            Err(error) => {
+        let records = self.records().await;
+        let check = match (&records, &self.profile.database) {
+            (Ok(_), Some(url)) => Check::pass(ID, url),
+            (Ok(_), None) if path.exists() => Check::pass(ID, place),
+            (Ok(_), None) => Check::pass(ID, format!("{place} is made by the first job")),
+            (Err(error), Some(_)) => Check::fail(ID, error, "stado config get database.url"),
+            (Err(error @ StoreError::TooNew(_)), None) => Check::fail(ID, error, INSTALL),
+            (Err(error), None) => {
                 let detail = format!(
                     "{error}; without a backup, set it aside, which forgets every job and makes \
                      the machines that are still rented another deployment's"
                 );
-                let remedy = format!("stado coordinator stop; {}", self.set_aside(&(file + "*")));
-                (Check::fail(ID, detail, remedy), None)
+                Check::fail(
+                    ID,
+                    detail,
+                    format!("stado coordinator stop; {}", self.set_aside(&files)),
+                )
             }
-        }
+        };
+        (check, records.ok())
+    }
+
+    async fn records(&self) -> Result<Records, StoreError> {
+        let store = self.try_store().await?;
+        let mark = self.mark(&store).await?;
+        Ok(Records { live: store.live().await?, mark })
     }
 
     pub(super) async fn object_store_check(&self) -> Check {

@@ -26,11 +26,10 @@ impl Operator {
             }
             KeyAction::Install { host, login } => {
                 let login = match login {
-                    InitialLogin::Password(password) => Login::Password(password),
-                    InitialLogin::PrivateKey(key) => {
-                        Login::Key(key.parse().map_err(ApiError::refused)?)
-                    }
+                    InitialLogin::Password(password) => Ok(Login::Password(password)),
+                    InitialLogin::PrivateKey(key) => key.parse().map(Login::Key),
                 };
+                let login = login.map_err(ApiError::refused)?;
                 self.install_key(&TrustedHost::new(name, host)?, &login).await?;
             }
             KeyAction::CheckAndPin { host } => {
@@ -87,7 +86,8 @@ impl Operator {
             _ => "check the user and the key",
         };
         let connection = trusted.log_in_or_advise(login, advice).await?;
-        let (public, line) = (key.public(), authorized_keys_line(name, &key));
+        let public = key.public();
+        let line = authorized_keys_line(name, &key);
         let script =
             format!(r#"grep -v '^[[:space:]]*#' "$keys" | grep -qF '{public}' || append '{line}'"#);
         edit_authorized_keys(name, &connection, &script).await?;
@@ -98,8 +98,10 @@ impl Operator {
     async fn rotate_key(&self, name: &str, address: Option<SshAddress>) -> Result<()> {
         self.writable_vault(name)?;
         let address = self.address_of(name, address).await?;
-        let (old_key, new_key) = (self.key_for(name, &address).await?, new_key()?);
-        let (old, new) = (old_key.public(), new_key.public());
+        let old_key = self.key_for(name, &address).await?;
+        let new_key = new_key()?;
+        let old = old_key.public();
+        let new = new_key.public();
         let trusted = self.pinned(name, &address).await?;
         let by_old_key = trusted.open(old_key.clone()).await?;
 
@@ -151,7 +153,11 @@ impl Operator {
         self.vault(name, &manual_step, "its public host key")
     }
 
-    pub(crate) fn store_host_key(&self, name: &str, key: &HostKey) -> Result<()> {
+    /// From now on no other host key is accepted under this name.
+    async fn pin(&self, TrustedHost { name, host_key: key, .. }: &TrustedHost) -> Result<()> {
+        if self.host_keys(name).await?.pinned.as_ref() == Some(key) {
+            return Ok(());
+        }
         let role = host_role(name);
         let manual_step = format!("set {} to '{key}'", SecretField::variable(&role, HOST_KEY));
         let vault = self.vault(name, &manual_step, &format!("'{key}'"))?;

@@ -14,7 +14,7 @@ use crate::{Operator, Result};
 pub(super) struct TrustedHost {
     pub name: String,
     pub address: SshAddress,
-    host_key: HostKey,
+    pub host_key: HostKey,
 }
 
 /// What the credential store has for a host.
@@ -56,28 +56,19 @@ impl Operator {
         Ok(HostKeyScan { host, fingerprint: shown.fingerprint(), is_trusted })
     }
 
-    /// From now on no other host key is accepted under this name.
-    pub(super) async fn pin(&self, trusted: &TrustedHost) -> Result<()> {
-        let TrustedHost { name, host_key, .. } = trusted;
-        if self.host_keys(name).await?.pinned.as_ref() == Some(host_key) {
-            return Ok(());
-        }
-        self.store_host_key(name, host_key)
-    }
-
     /// Our key for the host. The error gives the command that creates one.
     pub(super) async fn key_for(&self, name: &str, address: &SshAddress) -> Result<Key> {
-        self.host_keys(name).await?.ours.ok_or_else(|| {
-            self.writable_vault(name).err().unwrap_or_else(|| {
-                let address = format_address(address);
-                let problem = format!(
-                    "there is no key for {name} yet; run `stado fleet key install {name} \
-                     {address}`, or `stado fleet key generate {name}` and add the line that it \
-                     prints to the account's authorized_keys"
-                );
-                ApiError::new(ErrorCode::Auth, problem)
-            })
-        })
+        if let Some(key) = self.host_keys(name).await?.ours {
+            return Ok(key);
+        }
+        self.writable_vault(name)?;
+        let address = format_address(address);
+        let problem = format!(
+            "there is no key for {name} yet; run `stado fleet key install {name} {address}`, or \
+             `stado fleet key generate {name}` and add the line that it prints to the account's \
+             authorized_keys"
+        );
+        Err(ApiError::new(ErrorCode::Auth, problem))
     }
 
     pub(crate) async fn log_in(&self, name: &str, address: &SshAddress) -> Result<Connection> {

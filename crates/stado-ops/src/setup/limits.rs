@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 use stado_core::descriptor::Ceiling;
 use stado_core::quota::Reservation;
-use stado_core::{Money, Need, Offer, Size, Stock, ladder};
+use stado_core::{Descriptor, Money, Need, Offer, Size, Stock, ladder};
 use stado_protocol::ApiError;
 
 use super::Setup;
@@ -99,7 +99,7 @@ impl Setup<'_> {
     /// Warnings about answers that will not do what the user may expect.
     pub(super) fn warnings(&self) -> Vec<String> {
         let Some(QuotaAnswer { accel, .. }) = &self.quota else { return Vec::new() };
-        let (id, metering) = (self.vendor.id, self.vendor.metering);
+        let Descriptor { id, metering, .. } = self.vendor;
         let mut warnings = Vec::new();
         if self.vendor.ceiling == Ceiling::Limits {
             warnings.push(format!(

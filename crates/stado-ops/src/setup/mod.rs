@@ -29,7 +29,7 @@ pub struct Setup<'a> {
     operator: &'a Operator,
     source: ProfileSource<'a>,
     editor: Editor<'a>,
-    vendor: &'static Descriptor,
+    pub vendor: &'static Descriptor,
     /// The profile's settings with the answers applied.
     draft: Settings,
     answers: Vec<Entry>,
@@ -52,7 +52,6 @@ pub struct Enabled {
     pub provider: &'static str,
     pub settings: Vec<Entry>,
     pub quota: Option<QuotaAnswer>,
-    /// Notes to show to the user.
     pub notes: Vec<String>,
     /// The first command to run.
     pub next: String,
@@ -62,8 +61,8 @@ impl Operator {
     /// Returns the provider's id, or refuses if a setup could not enable it. This reads no
     /// credential.
     pub fn may_enable(&self, name: &str) -> Result<&'static str> {
-        let (id, profile) = (self.registry.canonical(name)?, &self.profile);
-        match (profile.selection.check(id), profile.overrides.get(PROVIDERS)) {
+        let id = self.registry.canonical(name)?;
+        match (self.profile.selection.check(id), self.profile.overrides.get(PROVIDERS)) {
             (Err(fenced @ Refusal::Disabled(_)), _) => Err(fenced.into()),
             (Err(_), Some(variable)) => Err(ApiError::refused(format!(
                 "{variable} overrides providers and leaves {id} out; unset it, or add {id} to it"
@@ -117,10 +116,6 @@ fn enable(id: &'static str, source: ProfileSource) -> Result<()> {
 }
 
 impl Setup<'_> {
-    pub fn vendor(&self) -> &'static Descriptor {
-        self.vendor
-    }
-
     /// Whether Stado rents machines there, and so needs a quota and a budget.
     pub fn rents(&self) -> bool {
         self.vendor.boots != Boots::Never
@@ -174,18 +169,21 @@ impl Setup<'_> {
     /// Saves the answers. The budget is in place before the quota, and the provider is enabled
     /// last, so that a running coordinator rents nothing on half of them.
     pub async fn finish(mut self) -> Result<Enabled> {
-        let (id, mut notes) = (self.vendor.id, self.warnings());
+        let id = self.vendor.id;
+        let mut notes = self.warnings();
         notes.extend(self.install_key().await?);
         if let Some(NewCredential { json, vault_host }) = &self.new_credential {
-            let (role, host) = (self.vendor.credential_role(), vault_host.as_deref());
+            let role = self.vendor.credential_role();
+            let host = vault_host.as_deref();
             let stored = self.operator.store_credential(&role, CREDENTIAL_TYPE, json, host).await?;
             notes.extend(stored.notes);
         }
         self.editor.save(&self.answers).map_err(ApiError::misconfigured)?;
         if let Some(QuotaAnswer { accel, total }) = &self.quota {
             let Operator { home, registry, .. } = self.operator;
-            let (provider, accel) = (id.to_owned(), accel.clone());
-            let change = QuotaChange { provider, accel, total: Some(*total), reserved: None };
+            let total = Some(*total);
+            let change =
+                QuotaChange { provider: id.into(), accel: accel.clone(), total, reserved: None };
             let operator = Operator::new(home.clone(), self.profile(), registry.clone());
             operator.declare_quota(&change).await?;
         }

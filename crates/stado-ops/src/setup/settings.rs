@@ -56,7 +56,8 @@ impl Question {
             return Ok(typed);
         }
         let values = Vec::from_iter(self.listed().iter().map(|choice| choice.value.as_str()));
-        let (path, hint) = (&self.path, text::suggestion(typed, values.iter().copied()));
+        let path = &self.path;
+        let hint = text::suggestion(typed, values.iter().copied());
         let fix = match values.as_slice() {
             [] => "it lists none for this account".to_owned(),
             _ => format!("it has {}", values.join(", ")),

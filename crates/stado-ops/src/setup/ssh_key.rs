@@ -70,7 +70,8 @@ impl Setup<'_> {
         let mut notes = Vec::new();
         if let Some(key) = unsaved {
             self.operator.home.create().map_err(ApiError::misconfigured)?;
-            let (file, secret) = (self.own_file(), key.expose().map_err(ApiError::broken)?);
+            let file = self.own_file();
+            let secret = key.expose().map_err(ApiError::broken)?;
             let saved = Lock::acquire(&file).and_then(|lock| lock.replace(secret.as_bytes()));
             saved.map_err(|error| ApiError::broken(format!("{}: {error}", file.display())))?;
             notes.push(format!("The new SSH key is in {}.", file.display()));

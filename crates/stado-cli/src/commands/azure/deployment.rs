@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::process::{self, Stdio};
-use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use axum::Router;
@@ -15,7 +14,6 @@ use stado_azure::login::{CREDENTIAL_FIELDS, CREDENTIAL_NAME, Login, Operator, PU
 use stado_azure::rbac::{AssignmentState, Plan, RegistrationState, Repair};
 use stado_azure::{Azure, Config, descriptor};
 use stado_config::CredentialStore;
-use stado_core::credential::CredentialSource;
 use stado_vault::{Item, Role, Vault};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
@@ -28,7 +26,6 @@ use crate::output::{self, counted};
 pub struct Deployment<'a> {
     context: &'a Context,
     config: Config,
-    credentials: Arc<dyn CredentialSource>,
 }
 
 impl<'a> Deployment<'a> {
@@ -44,12 +41,11 @@ impl<'a> Deployment<'a> {
                  use; set credentials.store to builtin",
             ));
         }
-        let credentials = context.operator()?.credentials();
-        Ok(Self { context, config, credentials })
+        Ok(Self { context, config })
     }
 
     pub async fn login(&self, arguments: super::Login) -> Result<()> {
-        let stored = self.credentials.credential(descriptor()).await.ok();
+        let stored = self.context.operator()?.credentials().credential(descriptor()).await.ok();
         let stored = stored.as_ref().map(|principal| principal.expose("tenant_id"));
         let tenant = arguments.tenant.as_deref().or(stored).unwrap_or("organizations");
         let client_id = arguments.client_id.as_deref().unwrap_or(PUBLIC_CLIENT_ID);
@@ -79,7 +75,7 @@ impl<'a> Deployment<'a> {
 
         let coordinator = match arguments.principal {
             Some(id) => id,
-            None => Azure::new(self.config.clone(), self.credentials.clone())?
+            None => Azure::new(self.config.clone(), self.context.operator()?.credentials())?
                 .principal_id()
                 .await
                 .context("cannot tell whom to grant roles to; name it with --principal")?,

@@ -88,7 +88,7 @@ impl Add {
             output::note(format!("Registered {name}; waiting for its agent."));
             tokio::time::timeout(self.timeout, session.wait_for_agent(name)).await.map_err(|_| {
                 let problem = format!(
-                    "{name} is registered, but its agent has not called within {}; see boot.log \
+                    "{name} is registered, but its agent has not connected within {}; see boot.log \
                      under ~/.stado-agent on the host",
                     format_duration(self.timeout)
                 );

@@ -48,17 +48,15 @@ impl Command {
         }
         request.spec.release_when_idle = options.rm;
         // Check the folder now, rather than after the job has been paid for.
-        let mut new_folders = None;
+        let mut new_folders = NewFolders::default();
         if let Some(dir) = &options.output {
             results::check_free(dir, request.range)?;
-            new_folders = Some(NewFolders::create(dir)?);
+            new_folders = NewFolders::create(dir)?;
         }
         // Catch signals before the submit, so that an interrupt cannot leave a job queued.
         let mut signals = Signals::catch()?;
         let batch = request::send(&session, &request).await?.batch;
-        if let Some(folders) = new_folders {
-            folders.keep();
-        }
+        new_folders.keep();
         let target = Target::Batch(batch);
 
         let sink: Sink =
@@ -76,9 +74,8 @@ impl Command {
                 signal = interrupts.next_signal(&mut signals) => signal,
             };
             follower.progress.clear();
-            if let Some(code) =
-                interrupts.handle(signal, &mut signals, |line| follower.note(line)).await?
-            {
+            let note = |line| follower.note(line);
+            if let Some(code) = interrupts.handle(signal, &mut signals, note).await? {
                 return exit_with(code);
             }
         }
@@ -123,7 +120,9 @@ impl Command {
         }
         failed::check_queue_timeout(&status)?;
         let outputs = outputs.as_deref().map(Path::to_string_lossy);
-        let mut document = json!({"batch": batch, "counts": status.counts, "jobs": status.jobs, "outputs": outputs});
+        let mut document = json!({
+            "batch": batch, "counts": status.counts, "jobs": status.jobs, "outputs": outputs,
+        });
         result_notes::add_to(&mut document, &notes);
         context.report(&document, String::new)?;
         exit_with(interrupts.cancelled_by.map_or_else(|| exit_code(&status), |signal| signal as u8))

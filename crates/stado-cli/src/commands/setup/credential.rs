@@ -34,7 +34,7 @@ pub async fn ask(setup: &mut Setup<'_>, prompter: &Prompter, answers: &Answers) 
 }
 
 async fn should_keep(setup: &Setup<'_>, prompter: &Prompter) -> Result<bool> {
-    let vendor = setup.vendor();
+    let vendor = setup.vendor;
     let is_stored = setup.has_credential().await;
     if is_stored && !prompter.has_terminal && !prompter.accepts_defaults {
         let id = vendor.id;
@@ -50,7 +50,7 @@ async fn should_keep(setup: &Setup<'_>, prompter: &Prompter) -> Result<bool> {
 }
 
 async fn ask_fields(setup: &Setup<'_>, prompter: &Prompter) -> Result<String> {
-    let vendor = setup.vendor();
+    let vendor = setup.vendor;
     if !prompter.has_terminal {
         let or_keep = vendor
             .platform_identity

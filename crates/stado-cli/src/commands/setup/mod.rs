@@ -102,7 +102,7 @@ impl Command {
         settings::preset(&mut setup, answers)?;
         credential::ask(&mut setup, &prompter, answers).await?;
         settings::ask(&mut setup, &prompter, answers).await?;
-        output::note(format_args!("\nChecking with {}...", setup.vendor().title));
+        output::note(format_args!("\nChecking with {}...", setup.vendor.title));
         setup.check().await?;
         if setup.rents() {
             ask_quota(&mut setup, &prompter, answers).await?;
@@ -143,10 +143,9 @@ async fn ask_budget(setup: &mut Setup<'_>, prompter: &Prompter, answers: &Answer
     if answers.daily_budget.is_none() && setup.budget().is_some() && !prompter.is_interactive() {
         return Ok(());
     }
+    let about = "The most to spend in any 24 hours, across all providers: dollars, or none.";
     let prompt = Prompt::new("Daily budget", "add --daily-budget DOLLARS")
-        .with_introduction(
-            "The most to spend in any 24 hours, across all providers: dollars, or none.",
-        )
+        .with_introduction(about)
         .with_default(Some(setup.proposed_budget()));
     prompter.ask(&prompt, answers.daily_budget.as_deref(), |typed| setup.set_budget(typed)).await
 }

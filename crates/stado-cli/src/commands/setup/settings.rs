@@ -21,7 +21,7 @@ pub fn preset(setup: &mut Setup<'_>, answers: &Answers) -> Result<()> {
             .ok_or_else(|| refused("--set takes KEY=VALUE, as in --set region=us-east-1"))?;
         setup.preset(key, value)?;
     }
-    let vendor = setup.vendor();
+    let vendor = setup.vendor;
     let has_key_flag = answers.ssh_key.is_some();
     match vendor.settings.iter().find(|it| it.ssh_key.is_some()).map(|it| setup.question(it)) {
         None if has_key_flag => {
@@ -35,7 +35,7 @@ pub fn preset(setup: &mut Setup<'_>, answers: &Answers) -> Result<()> {
 }
 
 pub async fn ask(setup: &mut Setup<'_>, prompter: &Prompter, answers: &Answers) -> Result<()> {
-    for setting in &setup.vendor().settings {
+    for setting in &setup.vendor.settings {
         let mut question = setup.question(setting);
         if let Some(flag) = answers.ssh_key.as_deref().filter(|_| setting.ssh_key.is_some()) {
             setup.use_key(&question, &key_source(flag))?;

@@ -25,6 +25,6 @@ fn a_drain_waits_for_the_running_job_and_leaves_the_queued_one() {
     stado.json(&["submit", "--", "true"]);
     open_gate(&stado);
     let said = drain.finish().success().stdout;
-    assert_eq!(said, "The queue is draining: 1 queued, 0 running, 0 machines held.\n");
+    assert_eq!(said, "The queue is draining: 1 queued, 0 running, 0 machines rented.\n");
     assert_eq!(job(&stado, "b1")["state"], "succeeded");
 }
