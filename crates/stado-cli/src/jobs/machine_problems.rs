@@ -1,63 +1,40 @@
-//! Reports the problems of a batch's machines and providers, without repeating them.
+//! Reports the problems of a batch's machines and providers, once for each cause.
 
-use stado_model::Phase;
-use stado_protocol::{ProviderStatus, Status};
+use std::collections::BTreeSet;
+
+use stado_protocol::Status;
 
 use super::describe;
 
-/// Many machines tend to fail in the same way, so only the first few problems are reported.
-const MAX_PER_CATEGORY: usize = 3;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Category {
-    FailedStart,
-    Machine(Phase),
-    Provider,
+/// The problems in `status` whose causes are not in `reported` yet. It adds their causes.
+pub fn new_in(status: &Status, reported: &mut BTreeSet<String>) -> Vec<String> {
+    let Some(batch) = status.batches.first() else { return Vec::new() };
+    let rented = Vec::from_iter(status.machines.iter().filter(|it| it.batch == Some(batch.id)));
+    let mut lines = Vec::new();
+    for machine in &status.failed_machines {
+        lines.extend(describe::failed_machine(machine).map(|line| (&*machine.name, line)));
+    }
+    for machine in &rented {
+        let name = machine.name.as_str();
+        lines.extend(machine.status_note.as_ref().map(|note| (name, format!("{name}: {note}"))));
+    }
+    for provider in &status.providers {
+        let is_used = rented.iter().any(|machine| machine.provider == provider.provider);
+        // The reason for waiting is reported separately.
+        let is_reported = batch.waits.iter().any(|wait| wait.text == provider.error);
+        if is_used && !is_reported {
+            lines.push(("", provider.error.clone()));
+        }
+    }
+    lines.retain(|(name, line)| reported.insert(cause_of(line, name)));
+    lines.into_iter().map(|(_, line)| line).collect()
 }
 
-/// The problems that have been reported, each with its provider and category.
-#[derive(Default)]
-pub struct MachineProblems(Vec<((String, Category), String)>);
-
-impl MachineProblems {
-    /// Returns a line for each problem in `status` that has not been reported yet.
-    pub fn update(&mut self, status: &Status) -> Vec<String> {
-        let Some(batch) = status.batches.first() else { return Vec::new() };
-        let rented = Vec::from_iter(status.machines.iter().filter(|it| it.batch == Some(batch.id)));
-        let mut lines = Vec::new();
-        for machine in &status.failed_machines {
-            let is_new =
-                |line: &String| self.insert(&machine.provider, Category::FailedStart, line);
-            lines.extend(describe::failed_machine(machine).filter(is_new));
-        }
-        for machine in &rented {
-            if let Some(note) = &machine.status_note
-                && self.insert(&machine.provider, Category::Machine(machine.state), note)
-            {
-                lines.push(format!("{}: {note}", machine.name));
-            }
-        }
-        for ProviderStatus { provider, error } in &status.providers {
-            let is_used = rented.iter().any(|machine| machine.provider == *provider);
-            // The reason for waiting is reported separately.
-            let is_wait_reason = batch.waits.iter().any(|wait| wait.text == *error);
-            if is_used && !is_wait_reason && self.insert(provider, Category::Provider, error) {
-                lines.push(error.clone());
-            }
-        }
-        lines
-    }
-
-    /// Records a problem, and returns whether to report it.
-    fn insert(&mut self, provider: &str, category: Category, problem: &str) -> bool {
-        let key = (provider.to_owned(), category);
-        let is_new = self.0.iter().all(|(_, reported)| reported != problem)
-            && self.0.iter().filter(|(other, _)| *other == key).count() < MAX_PER_CATEGORY;
-        if is_new {
-            self.0.push((key, problem.to_owned()));
-        }
-        is_new
-    }
+/// Removes names and numbers, so that many machines that fail in the same way count as one cause.
+fn cause_of(line: &str, machine: &str) -> String {
+    let line = line.replace(machine, "");
+    let words = line.split_whitespace().filter(|word| !word.contains(|c: char| c.is_ascii_digit()));
+    words.collect()
 }
 
 #[cfg(test)]
@@ -65,13 +42,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_problem_is_reported_once_and_each_category_only_a_few_times() {
-        let mut problems = MachineProblems::default();
-        let booting = Category::Machine(Phase::Booting);
-        let mut silent =
-            |host| problems.insert("acme", booting, &format!("10.0.0.{host} is silent"));
-        assert_eq!([1, 1, 2, 3, 4].map(&mut silent), [true, false, true, true, false]);
-        assert!(problems.insert("acme", Category::FailedStart, "m-a failed to boot"));
-        assert!(problems.insert("other", booting, "10.0.0.4 is silent"));
+    fn a_cause_is_the_same_whatever_its_machine_address_and_time() {
+        let cause = |name, rest| cause_of(&format!("{name}: {rest}"), name);
+        let first = cause("m-a", "10.0.0.1:22 has been silent for 50s");
+        assert_eq!(first, cause("m-b", "10.0.0.2:22 has been silent for 1m 5s"));
+        assert_ne!(first, cause("m-a", "10.0.0.1:22 refuses the connection"));
     }
 }

@@ -10,8 +10,7 @@ use stado_model::{AttemptId, Counts, JobId, Target};
 use stado_protocol::Status;
 use tokio::time::{Instant, sleep_until};
 
-use super::describe;
-use super::machine_problems::MachineProblems;
+use super::{describe, machine_problems};
 use super::transfer::Sample;
 use crate::output;
 use crate::progress::Progress;
@@ -45,7 +44,7 @@ pub struct Monitor<'a> {
 struct Reported {
     waiting: Option<String>,
     stalled: Option<String>,
-    machine_problems: MachineProblems,
+    machine_causes: BTreeSet<String>,
     checkpoint_warnings: BTreeSet<String>,
     transfers: BTreeMap<AttemptId, ShownTransfer>,
     transfers_shown: usize,
@@ -144,7 +143,8 @@ impl<'a> Monitor<'a> {
 impl Reported {
     fn poll(&mut self, status: &Status) -> Vec<Notice> {
         let mut notices = Vec::from_iter(self.stalled(status));
-        notices.extend(self.machine_problems.update(status).into_iter().map(Notice::Machine));
+        let problems = machine_problems::new_in(status, &mut self.machine_causes);
+notices.extend(problems.into_iter().map(Notice::Machine));
         notices.extend(self.waiting(status.batches.first().and_then(|it| it.waiting.as_ref())));
         for job in &status.jobs {
             if let Some(warning) = describe::checkpoint_warning(job)
