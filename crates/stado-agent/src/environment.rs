@@ -21,8 +21,6 @@ pub fn parse_listing(listing: &[u8]) -> Environment {
 /// Whether `text` contains one of `values`. Values short enough to match by chance are ignored.
 pub fn contains_any<'a>(text: &OsStr, values: impl IntoIterator<Item = &'a String>) -> bool {
     let text = text.to_string_lossy();
-    values
-        .into_iter()
-        .map(|value| value.trim())
-        .any(|value| value.len() >= 8 && text.contains(value))
+    let mut values = values.into_iter().map(|value| value.trim());
+    values.any(|value| value.len() >= 8 && text.contains(value))
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use stado_content::{ArchiveError, InvalidInputName};
 use stado_model::Outcome;
 
+pub type Result<T, E = DataError> = std::result::Result<T, E>;
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
@@ -81,8 +82,8 @@ impl From<DataError> for Outcome {
 
 /// Runs `work` on a blocking thread, and turns a panic into an error.
 pub async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, DataError> + Send + 'static,
-) -> Result<T, DataError> {
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     let done = tokio::task::spawn_blocking(work).await;
     done.map_err(io::Error::from).map_err(DataError::io("prepare the job's files"))?
 }

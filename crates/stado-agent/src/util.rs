@@ -1,6 +1,7 @@
-//! Small helpers for locks, files and random names.
+//! Small helpers for locks, files, warnings, hashes and random names.
 
 use std::fs::{self, DirEntry};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -41,6 +42,19 @@ pub fn warn_if_unwritten(path: &Path, written: io::Result<()>) {
     if let Err(error) = written {
         tracing::warn!("cannot write {}: {error}", path.display());
     }
+}
+
+/// Logs `warning`, unless it repeats the `last` one.
+pub fn warn_once(warning: String, last: &mut String) {
+    if warning != *last {
+        tracing::warn!("{warning}");
+        *last = warning;
+    }
+}
+
+/// A hash to compare with another from the same run of the agent.
+pub fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
 pub fn random_hex<const BYTES: usize>() -> io::Result<String> {

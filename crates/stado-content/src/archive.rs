@@ -1,14 +1,14 @@
 //! The archive format: writing entries, and opening an archive to read.
 
 use std::fs::{File, Metadata};
-use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::io::{self, BufWriter, Read, Take, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tar::{EntryType, Header};
 
-use crate::error::{ArchiveError, reading, writing};
+use crate::error::{Result, reading, writing};
 
 /// The modification time of entries that store none, in seconds since 1970. It is in 2000,
 /// since tools that make zip files refuse a date before 1980.
@@ -32,7 +32,7 @@ impl Attributes {
 
     /// Only the executable bit and a fixed time, so that an archive depends on content alone.
     pub fn normalised(metadata: &Metadata) -> Self {
-        let is_executable = metadata.is_dir() || metadata.permissions().mode() & 0o100 != 0;
+        let is_executable = metadata.is_dir() || metadata.mode() & 0o100 != 0;
         Self::fixed(if is_executable { 0o755 } else { 0o644 })
     }
 
@@ -52,7 +52,7 @@ impl Attributes {
     }
 }
 
-pub(super) fn open(archive: &Path) -> Result<tar::Archive<impl Read + use<>>, ArchiveError> {
+pub(super) fn open(archive: &Path) -> Result<tar::Archive<impl Read + use<>>> {
     let decoder = File::open(archive).and_then(zstd::Decoder::new).map_err(reading(archive))?;
     Ok(tar::Archive::new(decoder))
 }
@@ -65,49 +65,39 @@ pub(super) struct Writer<'a, W: Write> {
 
 impl<'a, W: Write> Writer<'a, W> {
     /// `to` is the path behind `sink`, for messages.
-    pub fn new(sink: W, to: &'a Path) -> Result<Self, ArchiveError> {
+    pub fn new(sink: W, to: &'a Path) -> Result<Self> {
         let mut encoder = zstd::Encoder::new(sink, COMPRESSION_LEVEL).map_err(writing(to))?;
         encoder.include_checksum(true).map_err(writing(to))?;
         Ok(Self { tar: tar::Builder::new(BufWriter::with_capacity(128 << 10, encoder)), to })
     }
 
-    pub fn folder(&mut self, name: &Path, attributes: Attributes) -> Result<(), ArchiveError> {
+    pub fn folder(&mut self, name: &Path, attributes: Attributes) -> Result<()> {
         let mut header = self.header(EntryType::Directory, attributes, 0)?;
         self.tar.append_data(&mut header, name, io::empty()).map_err(writing(self.to))
     }
 
-    pub fn symlink(&mut self, name: &Path, target: &Path) -> Result<(), ArchiveError> {
+    pub fn symlink(&mut self, name: &Path, target: &Path) -> Result<()> {
         let mut header = self.header(EntryType::Symlink, Attributes::fixed(0o777), 0)?;
         self.tar.append_link(&mut header, name, target).map_err(writing(self.to))
     }
 
     /// Adds a file of as many bytes as `rest` is limited to.
-    pub fn file(
-        &mut self,
-        name: &Path,
-        rest: io::Take<impl Read>,
-        attributes: Attributes,
-    ) -> Result<(), ArchiveError> {
-        let mut header = self.header(EntryType::Regular, attributes, rest.limit())?;
+    pub fn file(&mut self, name: &Path, rest: Take<impl Read>, stored: Attributes) -> Result<()> {
+        let mut header = self.header(EntryType::Regular, stored, rest.limit())?;
         let mut content = ExactReader { rest, failed: false };
         self.tar.append_data(&mut header, name, &mut content).map_err(|cause| {
             if content.failed { reading(name)(cause) } else { writing(self.to)(cause) }
         })
     }
 
-    pub fn finish(self) -> Result<W, ArchiveError> {
+    pub fn finish(self) -> Result<W> {
         let finished = self.tar.into_inner().and_then(|buffer| buffer.into_inner()?.finish());
         finished.map_err(writing(self.to))
     }
 
     /// A tar header stores whole seconds, so the exact time goes into a PAX record before it.
-    fn header(
-        &mut self,
-        kind: EntryType,
-        Attributes { mode, modified }: Attributes,
-        bytes: u64,
-    ) -> Result<Header, ArchiveError> {
-        let time = modified.duration_since(UNIX_EPOCH).unwrap_or_default();
+    fn header(&mut self, kind: EntryType, attributes: Attributes, bytes: u64) -> Result<Header> {
+        let time = attributes.modified.duration_since(UNIX_EPOCH).unwrap_or_default();
         if time.subsec_nanos() > 0 {
             let exact = format!("{}.{:09}", time.as_secs(), time.subsec_nanos());
             let records = [("mtime", exact.as_bytes())];
@@ -115,7 +105,7 @@ impl<'a, W: Write> Writer<'a, W> {
         }
         let mut header = Header::new_gnu();
         header.set_entry_type(kind);
-        header.set_mode(mode);
+        header.set_mode(attributes.mode);
         header.set_size(bytes);
         header.set_mtime(time.as_secs());
         header.set_uid(0);
@@ -126,7 +116,7 @@ impl<'a, W: Write> Writer<'a, W> {
 
 /// Reads exactly as many bytes as the header states, or fails, even if the file changes meanwhile.
 struct ExactReader<R> {
-    rest: io::Take<R>,
+    rest: Take<R>,
     failed: bool,
 }
 

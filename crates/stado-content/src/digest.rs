@@ -21,16 +21,17 @@ impl Default for Digest {
 }
 
 impl Digest {
-    pub fn of_file(path: &Path) -> io::Result<Self> {
-        Self::of_reader(File::open(path)?, |_| Ok(()))
+    pub fn from_file(path: &Path) -> io::Result<Self> {
+        Self::from_reader(File::open(path)?, |_| Ok(()))
     }
 
     /// `on_read` gets the length of each read, and can abort by returning an error.
-    pub(super) fn of_reader(
+    pub(super) fn from_reader(
         mut source: impl Read,
         on_read: impl Fn(u64) -> io::Result<()>,
     ) -> io::Result<Self> {
-        let (mut digest, mut buffer) = (Self::default(), vec![0; 256 << 10]);
+        let mut digest = Self::default();
+        let mut buffer = vec![0; 256 << 10];
         while let length @ 1.. = source.read(&mut buffer)? {
             digest.update(&buffer[..length]);
             on_read(length as u64)?;

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use stado_core::Size;
 
+pub(crate) type Result<T, E = ArchiveError> = std::result::Result<T, E>;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ArchiveError {
     #[error("cannot read {}: {cause}", path.display())]
@@ -37,7 +39,9 @@ pub enum ArchiveError {
         with_sizes(largest)
     )]
     TooLarge { dir: PathBuf, limit: Size, largest: Vec<(PathBuf, Size)> },
-    #[error("the outputs hold {0:?}, which is not a plain file or folder inside their own folder")]
+    #[error(
+        "the outputs contain {0:?}, which is not a plain file or folder inside their own folder"
+    )]
     UnsafeEntry(PathBuf),
     #[error(
         "the outputs unpack to more than {0}, with each file counted as at least 64 KB; if that is \
@@ -64,6 +68,10 @@ impl ArchiveError {
 fn with_sizes(files: &[(PathBuf, Size)]) -> String {
     let files = files.iter().map(|(path, size)| format!("{} ({size})", path.display()));
     files.collect::<Vec<_>>().join(", ")
+}
+
+pub(crate) fn listing(error: ArchiveError) -> ArchiveError {
+    ArchiveError::List(Box::new(error))
 }
 
 pub(crate) fn reading(path: &Path) -> impl Fn(io::Error) -> ArchiveError {

@@ -1,4 +1,4 @@
-//! Finds large files and folders that ignore rules left out of a working folder, since a job may need them.
+//! Finds the large files and folders that ignore rules left out, since a job may need them.
 
 use std::collections::HashSet;
 use std::fs::{self, DirEntry};

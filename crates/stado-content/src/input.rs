@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::error::{ArchiveError, reading};
+use crate::error::{ArchiveError, Result, reading};
 use crate::parts::{Entry, Listing, ListingKind, is_env_file, resolve_below};
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -28,7 +28,7 @@ pub fn check_input_name(name: &str) -> Result<(), InvalidInputName> {
 
 /// Lists the file or folder `path`, without `.git`, `.env` files and the paths in `exclude` that
 /// lie below it. Ignore rules do not apply, and symlinks are followed.
-pub fn list_input(path: &Path, exclude: &[PathBuf]) -> Result<Listing, ArchiveError> {
+pub fn list_input(path: &Path, exclude: &[PathBuf]) -> Result<Listing> {
     let root = path.canonicalize().map_err(reading(path))?;
     let metadata = fs::metadata(&root).map_err(reading(path))?;
     let mut entries = Vec::new();

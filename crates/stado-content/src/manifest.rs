@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use stado_model::Bundle;
 
 use crate::archive::{Attributes, open};
-use crate::error::{ArchiveError, reading, unpacking, writing};
+use crate::error::{Result, reading, unpacking, writing};
 use crate::unpack::{is_plain, make_folders};
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
@@ -72,7 +72,7 @@ impl WholeFile {
 
 impl Manifest {
     /// Reads the object `root` from the file `stored`.
-    pub fn read(root: &Bundle, stored: &Path) -> Result<Self, ArchiveError> {
+    pub fn read(root: &Bundle, stored: &Path) -> Result<Self> {
         let read = || -> io::Result<Self> {
             let mut file = BufReader::new(File::open(stored)?);
             if Self::is_start(file.fill_buf()?) {
@@ -118,7 +118,7 @@ impl Manifest {
         to: &Path,
         stored: impl Fn(&Bundle) -> PathBuf,
         mut place: impl FnMut(&WholeFile, &Path) -> io::Result<()>,
-    ) -> Result<(), ArchiveError> {
+    ) -> Result<()> {
         if let ([], [file]) = (&self.packs[..], &self.files[..])
             && file.path() == Path::new("")
         {
@@ -149,11 +149,7 @@ impl Manifest {
 }
 
 /// Adds the folders that it makes to `folders`, with the attributes that they have yet to get.
-fn unpack_pack(
-    pack: &Path,
-    to: &Path,
-    folders: &mut BTreeMap<PathBuf, Attributes>,
-) -> Result<(), ArchiveError> {
+fn unpack_pack(pack: &Path, to: &Path, folders: &mut BTreeMap<PathBuf, Attributes>) -> Result<()> {
     let mut archive = open(pack)?;
     archive.set_preserve_mtime(false);
     for entry in archive.entries().map_err(unpacking(to))? {
@@ -174,14 +170,14 @@ fn unpack_pack(
     Ok(())
 }
 
-fn apply_attributes(path: &Path, attributes: Attributes) -> Result<(), ArchiveError> {
+fn apply_attributes(path: &Path, attributes: Attributes) -> Result<()> {
     set_time(path, attributes.modified)?;
     let permissions = Permissions::from_mode(attributes.mode & 0o777);
     fs::set_permissions(path, permissions).map_err(writing(path))
 }
 
 /// Uses the path, since a file's mode may not let its owner open it.
-fn set_time(path: &Path, modified: SystemTime) -> Result<(), ArchiveError> {
+fn set_time(path: &Path, modified: SystemTime) -> Result<()> {
     let since_epoch = modified.duration_since(UNIX_EPOCH).unwrap_or_default();
     let time = Timespec::try_from(since_epoch).unwrap_or_default();
     let times = Timestamps { last_access: time, last_modification: time };

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use stado_model::Bundle;
 
 use crate::archive::{Attributes, Writer, open};
-use crate::error::{ArchiveError, reading, writing};
+use crate::error::{Result, reading, writing};
 use crate::{Digest, Discard};
 
 /// A file, folder or symlink to pack.
@@ -20,11 +20,10 @@ pub struct Output {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Source {
+    /// A folder, without its contents.
     Folder(PathBuf),
-    File {
-        path: PathBuf,
-        bytes: u64,
-    },
+    /// A regular file, with its size when it was found.
+    File { path: PathBuf, bytes: u64 },
     /// Only a checkpoint may contain one, and [only of some targets](super::is_inner_link).
     Link(PathBuf),
 }
@@ -54,27 +53,18 @@ pub struct Destination<'a> {
 pub type Unreadable = (Output, io::Error);
 
 /// Returns the size of the archive.
-pub fn pack_outputs(
-    outputs: &[Output],
-    to: &Destination,
-) -> Result<(u64, Vec<Unreadable>), ArchiveError> {
+pub fn pack_outputs(outputs: &[Output], to: &Destination) -> Result<(u64, Vec<Unreadable>)> {
     let (sink, unreadable) = pack(outputs, Sink::new(to, None)?)?;
     Ok((sink.bytes, unreadable))
 }
 
 /// Returns the size and hash of the archive. The same files give the same archive.
-pub fn pack_checkpoint(
-    outputs: &[Output],
-    to: &Destination,
-) -> Result<(Bundle, Vec<Unreadable>), ArchiveError> {
+pub fn pack_checkpoint(outputs: &[Output], to: &Destination) -> Result<(Bundle, Vec<Unreadable>)> {
     let (sink, unreadable) = pack(outputs, Sink::new(to, Some(Digest::default()))?)?;
     Ok((sink.digest.unwrap_or_default().finish(), unreadable))
 }
 
-fn pack<'a>(
-    outputs: &[Output],
-    sink: Sink<'a>,
-) -> Result<(Sink<'a>, Vec<Unreadable>), ArchiveError> {
+fn pack<'a>(outputs: &[Output], sink: Sink<'a>) -> Result<(Sink<'a>, Vec<Unreadable>)> {
     let path = sink.to.path;
     let mut writer = Writer::new(sink, path)?;
     let mut unreadable = Vec::new();
@@ -87,11 +77,8 @@ fn pack<'a>(
             Source::File { path, .. } => match File::open(path) {
                 Ok(file) => {
                     let metadata = file.metadata().map_err(reading(&output.name))?;
-                    writer.file(
-                        &output.name,
-                        file.take(metadata.len()),
-                        Attributes::exact(&metadata),
-                    )?;
+                    let attributes = Attributes::exact(&metadata);
+                    writer.file(&output.name, file.take(metadata.len()), attributes)?;
                 }
                 Err(error) => unreadable.push((output.clone(), error)),
             },
@@ -110,11 +97,7 @@ pub struct Repacked {
 }
 
 /// Copies an archive that [`pack_outputs`] wrote, without what `discard` matches.
-pub fn repack_outputs(
-    archive: &Path,
-    discard: &Discard,
-    to: &Destination,
-) -> Result<Repacked, ArchiveError> {
+pub fn repack_outputs(archive: &Path, discard: &Discard, to: &Destination) -> Result<Repacked> {
     let mut writer = Writer::new(Sink::new(to, None)?, to.path)?;
     let mut kept = Vec::new();
     let mut discarded = Vec::new();
@@ -145,7 +128,7 @@ struct Sink<'a> {
 }
 
 impl<'a> Sink<'a> {
-    fn new(to: &'a Destination<'a>, digest: Option<Digest>) -> Result<Self, ArchiveError> {
+    fn new(to: &'a Destination<'a>, digest: Option<Digest>) -> Result<Self> {
         Ok(Self { to, file: File::create(to.path).map_err(writing(to.path))?, bytes: 0, digest })
     }
 }

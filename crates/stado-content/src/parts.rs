@@ -21,7 +21,7 @@ use stado_model::Bundle;
 
 use crate::archive::{Attributes, Writer};
 use crate::digest::Digest;
-use crate::error::{ArchiveError, Notice, reading, writing};
+use crate::error::{ArchiveError, Notice, Result, listing, reading, writing};
 use crate::manifest::{Manifest, WholeFile};
 
 /// The smallest size of a large file, and the average size of a pack.
@@ -143,7 +143,7 @@ impl Listing {
         changing: &HashSet<PathBuf>,
         on_read: impl Fn(u64) -> io::Result<()>,
         mut emit: impl FnMut(Part) -> io::Result<()>,
-    ) -> Result<Bundle, ArchiveError> {
+    ) -> Result<Bundle> {
         let mut emit = |part: Part| {
             let bundle = part.bundle.clone();
             emit(part).map(|()| bundle).map_err(reading(&self.root))
@@ -190,11 +190,7 @@ impl Listing {
     }
 
     /// Also returns the files that have grown too large for a pack since they were listed.
-    fn pack<'a>(
-        &self,
-        entries: &[&'a Entry],
-        from_copies: bool,
-    ) -> Result<(Part, Vec<&'a Entry>), ArchiveError> {
+    fn pack<'a>(&self, entries: &[&'a Entry], use_copies: bool) -> Result<(Part, Vec<&'a Entry>)> {
         let attributes = match self.kind {
             ListingKind::Workdir => Attributes::exact,
             ListingKind::Input => Attributes::normalised,
@@ -214,7 +210,7 @@ impl Listing {
                     grown.push(entry);
                     continue;
                 }
-                let file = if from_copies { temporary_copy(file, &entry.path)? } else { file };
+                let file = if use_copies { temporary_copy(file, &entry.path)? } else { file };
                 let bytes = file.metadata().map_err(reading(&entry.name))?.len();
                 writer.file(&entry.name, file.take(bytes), attributes(&metadata))?;
                 self.check_unchanged(entry)?;
@@ -230,35 +226,35 @@ impl Listing {
         file: File,
         is_changing: bool,
         on_read: impl Fn(u64) -> io::Result<()>,
-    ) -> Result<Part, ArchiveError> {
+    ) -> Result<Part> {
         let covers = entry.bytes();
         let is_workdir = self.kind == ListingKind::Workdir;
         if is_workdir && is_changing {
             let copy = temporary_copy(file, &entry.path)?;
-            let bundle = Digest::of_reader(&copy, on_read).map_err(reading(&entry.path))?.finish();
+            let bundle =
+                Digest::from_reader(&copy, on_read).map_err(reading(&entry.path))?.finish();
             let body = Body::File(format!("/dev/fd/{}", copy.as_raw_fd()).into());
             return Ok(Part { bundle, body, covers, may_change: false, _copy: Some(copy) });
         }
         let bundle =
-            Digest::of_reader(file.take(covers), on_read).map_err(reading(&entry.path))?.finish();
+            Digest::from_reader(file.take(covers), on_read).map_err(reading(&entry.path))?.finish();
         self.check_unchanged(entry)?;
         let body = Body::File(entry.path.clone());
         Ok(Part { bundle, body, covers, may_change: is_workdir, _copy: None })
     }
 
     /// Returns `None` if a file of the working folder no longer exists.
-    fn open(&self, Entry { path, .. }: &Entry) -> Result<Option<(File, Metadata)>, ArchiveError> {
+    fn open(&self, Entry { path, .. }: &Entry) -> Result<Option<(File, Metadata)>> {
         let file = match self.kind {
             ListingKind::Input => File::open(path).map_err(reading(path))?,
             ListingKind::Workdir => {
                 // A symlink or a pipe may have taken its place.
                 let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
                 let file = match rustix::fs::open(path, flags, Mode::empty()) {
-                    Err(Errno::LOOP | Errno::NXIO) => None,
-                    opened => unless_gone(path, opened.map_err(io::Error::from))
-                        .map_err(|error| ArchiveError::List(error.into()))?,
+                    Err(Errno::LOOP | Errno::NXIO) => return Ok(None),
+                    opened => unless_gone(path, opened.map_err(io::Error::from)),
                 };
-                let Some(file) = file else { return Ok(None) };
+                let Some(file) = file.map_err(listing)? else { return Ok(None) };
                 File::from(file)
             }
         };
@@ -266,7 +262,7 @@ impl Listing {
         Ok(metadata.is_file().then_some((file, metadata)))
     }
 
-    fn check_unchanged(&self, entry: &Entry) -> Result<(), ArchiveError> {
+    fn check_unchanged(&self, entry: &Entry) -> Result<()> {
         if self.kind == ListingKind::Input
             && entry.differs_from(&fs::metadata(&entry.path).map_err(reading(&entry.path))?)
         {
@@ -277,7 +273,7 @@ impl Listing {
 }
 
 /// The copy has no name, so an interrupted command leaves nothing behind.
-fn temporary_copy(file: File, path: &Path) -> Result<File, ArchiveError> {
+fn temporary_copy(file: File, path: &Path) -> Result<File> {
     let bytes = file.metadata().map_err(reading(path))?.len();
     let make = || {
         let mut copy = tempfile::tempfile()?;
@@ -287,7 +283,7 @@ fn temporary_copy(file: File, path: &Path) -> Result<File, ArchiveError> {
     };
     make().map_err(|cause: io::Error| {
         let problem = format!("it is changing, and cannot be copied to TMPDIR: {cause}");
-        ArchiveError::List(reading(path)(io::Error::other(problem)).into())
+        listing(reading(path)(io::Error::other(problem)))
     })
 }
 
@@ -309,7 +305,7 @@ pub(super) fn is_env_file(name: &OsStr, metadata: &Metadata) -> bool {
 }
 
 /// Returns `None` if another program has deleted `path`, or replaced it with another type of file.
-pub(super) fn unless_gone<T>(path: &Path, read: io::Result<T>) -> Result<Option<T>, ArchiveError> {
+pub(super) fn unless_gone<T>(path: &Path, read: io::Result<T>) -> Result<Option<T>> {
     use ErrorKind::{InvalidInput, NotADirectory, NotFound, StaleNetworkFileHandle};
     match read.map_err(|error| (error.kind(), error)) {
         Ok(value) => Ok(Some(value)),

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder, Glob};
 
-use crate::error::{ArchiveError, reading};
+use crate::error::{ArchiveError, Result, reading};
 use crate::git::Repository;
 
 pub(super) const GITIGNORE: &str = ".gitignore";
@@ -127,7 +127,7 @@ pub(super) fn describe(rule: &Glob) -> String {
 
 /// Refuses unreadable rule files, since the files that they name would otherwise be sent to a
 /// rented machine.
-pub(super) fn check_rules_are_text(folder: &Path) -> Result<(), ArchiveError> {
+pub(super) fn check_rules_are_text(folder: &Path) -> Result<()> {
     for rules in [GITIGNORE, STADOIGNORE].map(|name| folder.join(name)) {
         if !rules.is_file() {
             continue;

@@ -3,7 +3,7 @@
 use std::fs::{self, Metadata};
 use std::path::{Component, Path, PathBuf};
 
-use crate::error::{ArchiveError, Notice};
+use crate::error::{ArchiveError, Notice, Result};
 use crate::parts::is_env_file;
 use crate::unpack::is_plain;
 
@@ -26,14 +26,12 @@ pub(super) struct Symlink<'a> {
 
 pub(super) enum Action {
     /// Send a symlink with `text`, which leads to the path `target` in the copy.
-    LinkInside {
-        text: PathBuf,
-        target: PathBuf,
-    },
+    LinkInside { text: PathBuf, target: PathBuf },
     /// Send the symlink unchanged. It works on a machine that has the same path.
     Keep(Option<Notice>),
     /// Send this file or folder in its place.
     Follow(PathBuf, Box<Metadata>),
+    /// Send nothing.
     LeaveOut(Notice),
 }
 
@@ -44,7 +42,7 @@ impl Symlink<'_> {
         trees: &[Tree],
         excluded: &[PathBuf],
         home: Option<&Path>,
-    ) -> Result<Action, ArchiveError> {
+    ) -> Result<Action> {
         if let Some(target) = self.target_in_own_tree() {
             return Ok(Action::LinkInside { text: self.text.to_owned(), target });
         }

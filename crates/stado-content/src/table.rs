@@ -14,13 +14,14 @@ pub struct PackedTable {
 }
 
 impl PackedTable {
-    pub fn of_picks(picks: &[u32]) -> Self {
+    pub fn from_picks(picks: &[u32]) -> Self {
         Self::new(picks.iter().flat_map(|pick| pick.to_le_bytes()).collect(), picks.len())
     }
 
     /// `commands` must be under 4 GiB together, as those of a batch file are.
-    pub fn of_commands(commands: &[&str]) -> Self {
-        let (mut bytes, mut offset) = (Vec::new(), (commands.len() + 1) * NUMBER_BYTES);
+    pub fn from_commands(commands: &[&str]) -> Self {
+        let mut bytes = Vec::new();
+        let mut offset = (commands.len() + 1) * NUMBER_BYTES;
         for length in commands.iter().map(|command| command.len()).chain([0]) {
             bytes.extend_from_slice(&(offset as u32).to_le_bytes());
             offset += length;

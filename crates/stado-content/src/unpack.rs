@@ -7,10 +7,10 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use stado_core::Size;
-use tar::EntryType;
+use tar::{Entry, EntryType};
 
 use crate::archive::Attributes;
-use crate::error::{ArchiveError, unpacking, writing};
+use crate::error::{ArchiveError, Result, unpacking, writing};
 
 pub const DEFAULT_MAX_OUTPUTS: Size = Size::gib(200);
 /// The tar reader keeps a long name in memory, whatever length it claims.
@@ -37,16 +37,11 @@ impl<R: Read> Read for LimitedReader<'_, R> {
 ///
 /// Anything but a file or folder inside `dir` is refused, no symlink in `dir` is followed, and no
 /// special mode is kept. No file is started that would exceed `limit` or the free disk.
-pub fn unpack_outputs(archive: impl Read, dir: &Path, limit: Size) -> Result<u64, ArchiveError> {
-    unpack(archive, dir, limit, false)
+pub fn unpack_outputs(from: impl Read, dir: &Path, limit: Size) -> Result<u64> {
+    unpack(from, dir, limit, false)
 }
 
-fn unpack(
-    archive: impl Read,
-    dir: &Path,
-    limit: Size,
-    allows_symlinks: bool,
-) -> Result<u64, ArchiveError> {
+fn unpack(archive: impl Read, dir: &Path, limit: Size, allows_symlinks: bool) -> Result<u64> {
     let mut folder_times = Vec::new();
     let read_limit = Cell::new(MAX_HEADER_BYTES);
     let decoder = zstd::Decoder::new(archive).map_err(unpacking(dir))?;
@@ -70,9 +65,9 @@ fn unpack(
                 folder_times.push((make_folders(dir, &name)?, attributes));
             }
             (EntryType::Regular, Some(parent), _) if inside => {
-                let folder = make_folders(dir, parent)?;
+                make_folders(dir, parent)?;
                 read_limit.set(entry.size().saturating_add(1));
-                write_file(&mut entry, attributes, &folder, &path).map_err(unpacking(&path))?;
+                write_file(&mut entry, attributes, &path).map_err(unpacking(&path))?;
                 files += 1;
             }
             (EntryType::Symlink, Some(parent), Some(target))
@@ -103,16 +98,11 @@ pub fn is_inner_link(name: &Path, target: &Path) -> bool {
 }
 
 /// Unpacks a checkpoint into the folder `inside` of `dir`, as outputs are, with its inner symlinks.
-pub fn unpack_checkpoint(
-    archive: impl Read,
-    dir: &Path,
-    inside: &Path,
-    limit: Size,
-) -> Result<u64, ArchiveError> {
+pub fn unpack_checkpoint(from: impl Read, dir: &Path, inside: &Path, limit: Size) -> Result<u64> {
     if !is_plain(inside) {
         return Err(ArchiveError::UnsafeEntry(inside.to_owned()));
     }
-    unpack(archive, &make_folders(dir, inside)?, limit, true)
+    unpack(from, &make_folders(dir, inside)?, limit, true)
 }
 
 /// Whether a path is relative and has no `.` or `..`.
@@ -124,7 +114,7 @@ fn new_folders(dir: &Path, name: &Path) -> u64 {
     name.ancestors().skip(1).take_while(|folder| !dir.join(folder).exists()).count() as u64
 }
 
-pub(super) fn make_folders(dir: &Path, name: &Path) -> Result<PathBuf, ArchiveError> {
+pub(super) fn make_folders(dir: &Path, name: &Path) -> Result<PathBuf> {
     let mut path = dir.to_owned();
     for part in name {
         path.push(part);
@@ -138,12 +128,8 @@ pub(super) fn make_folders(dir: &Path, name: &Path) -> Result<PathBuf, ArchiveEr
 }
 
 /// The file appears complete or not at all, and takes the place of a symlink without following it.
-fn write_file(
-    entry: &mut tar::Entry<impl Read>,
-    attributes: Attributes,
-    folder: &Path,
-    path: &Path,
-) -> io::Result<()> {
+fn write_file(entry: &mut Entry<impl Read>, attributes: Attributes, path: &Path) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
     let disk = rustix::fs::statvfs(folder)?;
     if disk.f_blocks > 0 && entry.size() > disk.f_bavail.saturating_mul(disk.f_frsize) {
         return Err(io::Error::new(ErrorKind::StorageFull, "the disk has no room for it"));

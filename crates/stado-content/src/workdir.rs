@@ -8,7 +8,7 @@ use std::{fs, io};
 use ignore::Match;
 use stado_core::Size;
 
-use crate::error::{ArchiveError, Notice, reading};
+use crate::error::{ArchiveError, Notice, Result, listing, reading};
 use crate::parts::{Entry, Listing, ListingKind, is_env_file, unless_gone};
 use crate::rules::{self, GITIGNORE, GitRules, Rules, STADOIGNORE};
 use crate::symlinks::{self, Action, Symlink, Tree};
@@ -26,7 +26,7 @@ const PLACEHOLDERS: [&str; 3] = [GITIGNORE, STADOIGNORE, ".gitkeep"];
 
 /// Lists `dir`, without `.git`, `.env` files, the paths in `exclude`, what `.stadoignore` names, and
 /// what git ignores and does not track. A folder of more than `limit` is refused.
-pub fn list_workdir(dir: &Path, exclude: &[PathBuf], limit: Size) -> Result<Listing, ArchiveError> {
+pub fn list_workdir(dir: &Path, exclude: &[PathBuf], limit: Size) -> Result<Listing> {
     let root = dir.canonicalize().map_err(reading(dir))?;
     fs::read_dir(&root).map_err(reading(&root))?;
     let mut walk = Walk {
@@ -69,6 +69,7 @@ struct Walk {
 }
 
 /// The folder whose children are being listed.
+#[derive(Clone)]
 struct Scope<'a> {
     tree: &'a Tree,
     git: GitRules,
@@ -86,21 +87,22 @@ enum Selection {
 impl Walk {
     /// A rule that ignores an entire tree only keeps it out of git, so if no file is left, the tree
     /// is listed again without that rule.
-    fn add_tree(&mut self, tree: &Tree, stado_rules: &Rules) -> Result<(), ArchiveError> {
+    fn add_tree(&mut self, tree: &Tree, stado_rules: &Rules) -> Result<()> {
         self.trees.push(tree.clone());
         let (git, is_ignored) = GitRules::starting_at(&tree.path);
-        let mut relaxed = git.clone();
-        let Some(rule) = relaxed.rules.remove_catch_all(&tree.path) else {
-            return self.add_children(tree, &tree.path, &tree.name, git, stado_rules);
+        let scope = Scope { tree, git, stado_rules: stado_rules.clone() };
+        let mut relaxed = scope.clone();
+        let Some(rule) = relaxed.git.rules.remove_catch_all(&tree.path) else {
+            return self.add_children(scope, &tree.path, &tree.name);
         };
         let start = self.entries.len();
-        if !is_ignored || self.is_tracked(&git, &tree.path) {
+        if !is_ignored || self.is_tracked(&scope.git, &tree.path) {
             let left_out = self.left_out.len();
             let notices = self.notices.len();
             let inside_links = self.inside_links.len();
             let trees = self.trees.len();
             let bytes = self.bytes;
-            self.add_children(tree, &tree.path, &tree.name, git, stado_rules)?;
+            self.add_children(scope, &tree.path, &tree.name)?;
             if self.has_files_from(start) {
                 return Ok(());
             }
@@ -112,32 +114,23 @@ impl Walk {
             self.bytes = bytes;
             self.first_rule.take_if(|_| tree.path == self.root);
         }
-        self.add_children(tree, &tree.path, &tree.name, relaxed, stado_rules)?;
+        self.add_children(relaxed, &tree.path, &tree.name)?;
         if self.has_files_from(start) {
             self.notices.push(Notice::SentDespiteRule { folder: tree.path.clone(), rule });
         }
         Ok(())
     }
 
-    fn add_children(
-        &mut self,
-        tree: &Tree,
-        folder: &Path,
-        name: &Path,
-        git: GitRules,
-        stado_rules: &Rules,
-    ) -> Result<(), ArchiveError> {
+    fn add_children(&mut self, mut scope: Scope, folder: &Path, name: &Path) -> Result<()> {
         if name.iter().count() > MAX_DEPTH {
             let problem = format!("it is over {MAX_DEPTH} folders deep");
-            return Err(ArchiveError::List(reading(folder)(io::Error::other(problem)).into()));
+            return Err(listing(reading(folder)(io::Error::other(problem))));
         }
         let children: io::Result<Vec<_>> = fs::read_dir(folder)
             .and_then(|children| children.map(|child| Ok(child?.file_name())).collect());
-        let children = unless_gone(folder, children).map_err(|it| ArchiveError::List(it.into()))?;
-        let mut children = children.unwrap_or_default();
+        let mut children = unless_gone(folder, children).map_err(listing)?.unwrap_or_default();
         children.sort();
         rules::check_rules_are_text(folder)?;
-        let mut scope = Scope { tree, git, stado_rules: stado_rules.clone() };
         let base: PathBuf = self.root.iter().chain(name).collect();
         scope.stado_rules.add(folder.join(STADOIGNORE), &base);
         for child in children.iter().filter(|child| *child != ".git") {
@@ -149,7 +142,7 @@ impl Walk {
         Ok(())
     }
 
-    fn add(&mut self, scope: &Scope, path: PathBuf, name: PathBuf) -> Result<(), ArchiveError> {
+    fn add(&mut self, scope: &Scope, path: PathBuf, name: PathBuf) -> Result<()> {
         let metadata = unless_gone(&path, fs::symlink_metadata(&path))?;
         let Some(metadata) = metadata.filter(|_| !self.excluded.contains(&path)) else {
             return Ok(());
@@ -177,14 +170,15 @@ impl Walk {
             let name = entry.name.clone();
             self.push(entry);
             let git = scope.git.enter(&path, tracked_only);
-            self.add_children(scope.tree, &path, &name, git, &scope.stado_rules)?;
+            let inner = Scope { git, tree: scope.tree, stado_rules: scope.stado_rules.clone() };
+            self.add_children(inner, &path, &name)?;
         } else if entry.metadata.is_file() {
             self.push(entry);
         }
         Ok(())
     }
 
-    fn add_symlink(&mut self, scope: &Scope, entry: Entry) -> Result<(), ArchiveError> {
+    fn add_symlink(&mut self, scope: &Scope, entry: Entry) -> Result<()> {
         let Some(text) = unless_gone(&entry.path, fs::read_link(&entry.path))? else {
             return Ok(());
         };

@@ -42,7 +42,7 @@ impl Login {
 }
 
 /// What a host has, and how much of it is free right now.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Capacity {
     pub cpus: u32,
     /// Whole cores that are kept busy by anything but the agent and its jobs.

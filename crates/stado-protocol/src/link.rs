@@ -106,59 +106,37 @@ pub struct Identity {
 pub enum ToAgent {
     /// The first message to an agent that is accepted. It has an entry for each attempt of the
     /// greeting that is still wanted; an `AckResult` follows for each of the others.
-    Welcome {
-        version: u32,
-        received: Vec<Received>,
-    },
+    Welcome { version: u32, received: Vec<Received> },
     /// Sent instead of `Welcome` when this coordinator cannot serve the agent and another could.
     /// The agent keeps its jobs and results, and reconnects.
-    Refuse {
-        reason: String,
-    },
+    Refuse { reason: String },
     /// Run this attempt. Repeating it for an attempt that the agent has does nothing.
     Start(StartOrder),
     /// Stop the attempt, and deliver what it left as cancelled.
-    Stop {
-        attempt: AttemptId,
-    },
+    Stop { attempt: AttemptId },
     /// The attempt's result is stored or is not wanted: stop it if it runs, and delete its files.
     #[serde(rename = "forget")]
-    AckResult {
-        attempt: AttemptId,
-    },
+    AckResult { attempt: AttemptId },
     /// The batch has ended: delete its working folder.
-    Discard {
-        batch: BatchId,
-    },
+    Discard { batch: BatchId },
     /// All the `--discard` patterns of a batch, after an update. They apply to the attempts that
     /// the agent has, including outputs that are already being sent.
-    DiscardFiles {
-        batch: BatchId,
-        patterns: Vec<String>,
-    },
+    DiscardFiles { batch: BatchId, patterns: Vec<String> },
     /// How long from now the machine's budget lasts, if it has one. `Welcome` clears it.
     #[serde(rename = "funded")]
-    BudgetDeadline {
-        funding: Option<BudgetDeadline>,
-    },
+    BudgetDeadline { funding: Option<BudgetDeadline> },
     /// The answer to a `Fetch` that cannot be served. The attempts that wait for it fail.
-    NoBundle {
-        bundle: Bundle,
-        reason: String,
-    },
+    NoBundle { bundle: Bundle, reason: String },
     /// There will be no more work: stop every job and exit. It can be sent instead of `Welcome`.
     #[serde(rename = "dismiss")]
-    Shutdown {
-        reason: String,
-    },
+    Shutdown { reason: String },
     /// The addresses to try if this link fails. It is sent after each `Welcome`, and when they
     /// change.
-    Coordinators {
-        coordinators: Coordinators,
-    },
+    Coordinators { coordinators: Coordinators },
     /// The coordinator is idle and stops: exit once no failed job's folders are kept.
     #[serde(rename = "adjourn")]
     ShutdownWhenIdle,
+    /// Sent so that the link is never silent for longer than [`HEARTBEAT`].
     Heartbeat,
     #[serde(other)]
     Unknown,
@@ -248,15 +226,15 @@ pub struct Received {
     pub log_bytes: u64,
     pub output_bytes: u64,
     /// The last checkpoint that the agent began to send, and how many of its bytes have arrived.
-    #[serde(default)]
     pub checkpoint: Option<(Bundle, u64)>,
 }
 
 /// A part of a stream. A chunk that leaves a gap ends the connection.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Chunk {
     pub stream: Stream,
     pub offset: u64,
+    #[serde(skip)]
     pub bytes: Bytes,
 }
 
@@ -273,17 +251,10 @@ pub enum Stream {
     Bundle(Bundle),
 }
 
-#[derive(Serialize, Deserialize)]
-struct Header {
-    stream: Stream,
-    offset: u64,
-}
-
 impl Chunk {
     /// A line of JSON that gives the stream and offset, then the bytes.
     pub fn encode(&self) -> Bytes {
-        let header = Header { stream: self.stream.clone(), offset: self.offset };
-        let mut frame = serde_json::to_vec(&header).unwrap_or_default();
+        let mut frame = serde_json::to_vec(self).unwrap_or_default();
         frame.push(b'\n');
         frame.extend_from_slice(&self.bytes);
         frame.into()
@@ -291,8 +262,8 @@ impl Chunk {
 
     pub fn decode(frame: &Bytes) -> Option<Self> {
         let header_end = frame.iter().position(|byte| *byte == b'\n')?;
-        let Header { stream, offset } = serde_json::from_slice(&frame[..header_end]).ok()?;
-        Some(Self { stream, offset, bytes: frame.slice(header_end + 1..) })
+        let header: Self = serde_json::from_slice(&frame[..header_end]).ok()?;
+        Some(Self { bytes: frame.slice(header_end + 1..), ..header })
     }
 }
 

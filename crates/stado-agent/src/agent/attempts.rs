@@ -18,7 +18,7 @@ use crate::data::{AgentDir, AttemptDir, Download, Downloads, Guard, Log, RecordE
 use crate::error::AgentError;
 use crate::job::{Control, Ended, Job};
 use crate::link::Deliveries;
-use crate::runtime::Runtimes;
+use crate::runtime::Runtime;
 
 /// A sweep whose every job fails must not fill the disk.
 const MAX_RETAINED: usize = 20;
@@ -70,7 +70,6 @@ impl Agent<'_> {
         // A coordinator with a new database reuses ids.
         self.release_retained(|retained| retained == id);
         let files = self.dir.attempt(id);
-        let workdir = self.workdirs.get(id.job.batch, &spec);
         let (log_bytes, outbox) = self.deliveries.add(id, files.clone());
         let log = Log::new(files.log.clone(), log_bytes, self.wake.clone());
         let checkpoint = Checkpoint {
@@ -85,15 +84,17 @@ impl Agent<'_> {
         let interruption = self.shutdown_reason;
         let control = watch::Sender::new(interruption.map_or(Control::Run, |_| Control::Interrupt));
         let discard = watch::Sender::new(spec.discard.clone());
-        let hidden = self.endpoint.enrolment().map(|it| it.secret_variables.clone());
+        let hidden = self.endpoint.enrolment.as_ref().map(|it| it.secret_variables.clone());
         let job = Job {
             gpu_variables: self.host.gpus.job_variables(&order.gpus),
             order,
             hidden_variables: hidden.unwrap_or_default(),
             files,
+            workdir: self.workdirs.get(id.job.batch, &spec),
+            log,
             control: control.subscribe(),
             discard: discard.subscribe(),
-            runtime: self.runtimes.select(),
+            runtime: self.runtime.clone(),
             gpus: self.host.gpus.clone(),
             python: self.python.clone(),
             scratch: self.scratch.clone(),
@@ -102,17 +103,17 @@ impl Agent<'_> {
         };
         let running = RunningAttempt {
             control,
-            workdir: workdir.clone(),
+            workdir: job.workdir.clone(),
             checkpoint: checkpoint.to_restore.as_ref().map(Arc::downgrade).unwrap_or_default(),
             interruption,
             started_at: Instant::now(),
             gpus: job.order.gpus.clone(),
-            progress: log.progress.subscribe(),
+            progress: job.log.progress.subscribe(),
             discard,
             reported: None,
             keep_on_failure: spec.keep_on_failure,
             blocks_new_attempt: false,
-            task: self.tasks.spawn(job.run(workdir, checkpoint, log)).id(),
+            task: self.tasks.spawn(job.run(checkpoint)).id(),
         };
         self.running.insert(id, running);
     }
@@ -137,7 +138,7 @@ impl Agent<'_> {
                 let _files = (retained_files, running.workdir);
                 self.retained.push(RetainedJob { id, until: Instant::now() + time, _files });
             }
-            self.deliveries.set_report(id, report);
+            self.deliveries.attempts.entry(id).and_modify(|it| it.report = Some(report));
             let latest = running.discard.borrow().clone();
             if latest != discard_patterns
                 && let Ok(discard) = Discard::new(&latest)
@@ -159,7 +160,7 @@ impl Agent<'_> {
     /// The coordinator has stored the result or does not want it.
     pub(super) fn acknowledge(&mut self, id: AttemptId) {
         self.prefetched.remove(id);
-        let was_present = self.deliveries.remove(id);
+        let was_present = self.deliveries.attempts.remove(&id).is_some();
         if let Some(running) = self.running.get(&id) {
             running.control.send_replace(Control::Abandon);
         } else if was_present && self.retained.iter().all(|job| job.id != id) {
@@ -191,7 +192,7 @@ impl Agent<'_> {
 pub async fn recover(
     dir: &AgentDir,
     scratch: &Scratch,
-    runtimes: &Runtimes,
+    runtime: &dyn Runtime,
 ) -> Result<Deliveries, AgentError> {
     let entries = fs::read_dir(&dir.attempts).map_err(AgentError::file(&dir.attempts))?.flatten();
     let mut deliveries = Deliveries::default();
@@ -211,7 +212,7 @@ pub async fn recover(
         unfinished.push(files);
     }
     if !unfinished.is_empty() {
-        runtimes.stop_leftovers(&handles, &dir.attempts).await;
+        runtime.stop_leftovers(&handles, &dir.attempts).await;
     }
     for files in unfinished {
         scratch.rename_and_delete(&files.root);

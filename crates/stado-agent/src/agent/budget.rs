@@ -32,14 +32,14 @@ struct SavedDeadline {
 
 impl BudgetTimer {
     pub fn load(path: PathBuf) -> Self {
-        let last =
-            read_json(&path).map(|SavedDeadline { received_at, deadline, has_ended_machine }| {
-                let passed = received_at.elapsed().unwrap_or_default();
-                let min_end_in = if has_ended_machine { TIME_TO_DELIVER } else { TIME_TO_CONNECT };
-                let stop_in = deadline.stop_in.saturating_sub(passed).max(TIME_TO_CONNECT);
-                let end_in = deadline.end_in.saturating_sub(passed).max(min_end_in);
-                (Instant::now(), BudgetDeadline { stop_in, end_in })
-            });
+        let last = read_json(&path).map(|saved: SavedDeadline| {
+            let passed = saved.received_at.elapsed().unwrap_or_default();
+            let min_end_in =
+                if saved.has_ended_machine { TIME_TO_DELIVER } else { TIME_TO_CONNECT };
+            let stop_in = saved.deadline.stop_in.saturating_sub(passed).max(TIME_TO_CONNECT);
+            let end_in = saved.deadline.end_in.saturating_sub(passed).max(min_end_in);
+            (Instant::now(), BudgetDeadline { stop_in, end_in })
+        });
         Self { path, last }
     }
 

@@ -79,12 +79,9 @@ impl Agent<'_> {
                 self.budget.set(None);
                 self.deliveries.resume(&received);
             }
-            ToAgent::Start(order) => match order.max_running {
-                Some(max) if !self.deliveries.contains(order.attempt) => {
-                    self.prefetched.push(order, max)
-                }
-                _ => self.start_attempt(order),
-            },
+            ToAgent::Start(order) if self.deliveries.contains(order.attempt) => {}
+            ToAgent::Start(order) if order.max_running.is_some() => self.prefetched.push(order),
+            ToAgent::Start(order) => self.start_attempt(order),
             ToAgent::Stop { attempt } => {
                 self.prefetched.hand_back(attempt);
                 if let Some(running) = self.running.get(&attempt) {
@@ -153,16 +150,14 @@ impl Agent<'_> {
 
     /// An attempt that ends quickly is never reported.
     pub(super) fn report_activities(&mut self) {
-        let Some(connection) = self.connection.as_ref().filter(|link| link.is_welcomed) else {
-            return;
-        };
+        let Some(Connection { sender, is_welcomed: true, .. }) = &self.connection else { return };
+        let devices = &self.host.capacity.gpus;
         for (&attempt, running) in &mut self.running {
-            if connection.sender.has_room_for_message()
-                && let Some(activity) =
-                    running.changed_activity(&self.host.capacity.gpus, &self.downloads)
+            if sender.has_room_for_message()
+                && let Some(activity) = running.changed_activity(devices, &self.downloads)
             {
                 running.reported = Some(activity.clone());
-                connection.sender.send(&ToCoordinator::Activity { attempt, activity });
+                sender.send(&ToCoordinator::Activity { attempt, activity });
             }
         }
     }

@@ -5,7 +5,6 @@ use stado_model::{AttemptId, BatchId};
 
 use super::Agent;
 use crate::data::TempPath;
-use crate::data::results::summary;
 
 /// A smaller archive of an attempt's outputs.
 pub(super) struct Repack {
@@ -32,8 +31,9 @@ impl Agent<'_> {
 
     /// Repacks in the background. The transfer continues meanwhile, in case nothing matches.
     pub(super) fn repack(&mut self, id: AttemptId, discard: Discard) {
-        self.deliveries.discard_checkpoint(id, &discard);
-        let Some(from_bytes @ 1..) = self.deliveries.output_bytes(id) else { return };
+        let Some(delivery) = self.deliveries.attempts.get_mut(&id) else { return };
+        delivery.discard_checkpoint(&discard);
+        let Some(from_bytes @ 1..) = delivery.output_bytes() else { return };
         let archive = self.dir.attempt(id).archive;
         let draft = self.scratch.temp_path("outputs");
         self.repacks.spawn_blocking(move || {
@@ -42,21 +42,19 @@ impl Agent<'_> {
             let repacked = repack_outputs(&archive, &discard, &to)
                 .inspect_err(|error| tracing::warn!("cannot discard files of {id}: {error}"))
                 .ok()?;
-            Some(Repack { id, discard, from_bytes, draft, repacked })
+            let is_smaller = !repacked.discarded.is_empty();
+            is_smaller.then_some(Repack { id, discard, from_bytes, draft, repacked })
         });
     }
 
     pub(super) fn finish_repack(&mut self, repack: Option<Repack>) {
         let Some(Repack { id, discard, from_bytes, draft, repacked }) = repack else { return };
-        if repacked.discarded.is_empty() {
-            return;
-        } else if self.deliveries.output_bytes(id) != Some(from_bytes) {
+        let Some(delivery) = self.deliveries.attempts.get_mut(&id) else { return };
+        if delivery.output_bytes() == Some(from_bytes) {
+            delivery.replace_outputs(&draft.path, &repacked, &discard);
+        } else {
             // Another update has replaced the archive meanwhile.
-            return self.repack(id, discard);
+            self.repack(id, discard);
         }
-        self.deliveries.replace_outputs(id, &draft.path, repacked.bytes, |report| {
-            summary::add_left_behind(report, summary::discarded(&repacked.discarded, &discard));
-            report.largest = summary::largest(repacked.kept.iter().map(|(name, n)| (&**name, *n)));
-        });
     }
 }

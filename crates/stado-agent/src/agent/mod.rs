@@ -33,7 +33,7 @@ use crate::host::Host;
 use crate::job::Ended;
 use crate::link::{self, Deliveries, Endpoint, Event, Sender};
 use crate::os::process;
-use crate::runtime::{Children, Runtimes};
+use crate::runtime::{self, Children, Runtime};
 use crate::util::random_hex;
 
 const TICK_INTERVAL: Duration = Duration::from_secs(1);
@@ -41,11 +41,11 @@ const LOGIN_CHECK_INTERVAL: Duration = Duration::from_secs(3);
 
 struct Agent<'a> {
     dir: &'a AgentDir,
-    endpoint: Endpoint,
+    endpoint: Arc<Endpoint>,
     /// A random id, by which the coordinator distinguishes a restart from a reconnection.
     run_id: String,
     children: Children,
-    runtimes: Runtimes,
+    runtime: Arc<dyn Runtime>,
     python: PythonInstall,
     host: Host,
     measured_at: Instant,
@@ -89,14 +89,14 @@ struct Connection {
 }
 
 impl<'a> Agent<'a> {
-    async fn new(dir: &'a AgentDir, endpoint: Endpoint) -> Result<Self, AgentError> {
+    async fn new(dir: &'a AgentDir, endpoint: Arc<Endpoint>) -> Result<Self, AgentError> {
         let children = Children::watch()?;
         let python = PythonInstall::start(&children);
         let scratch = Scratch::new(dir.work.clone())?;
-        let runtimes = Runtimes::new(children.clone());
-        let deliveries = recover(dir, &scratch, &runtimes).await?;
-        let has_run_jobs = !deliveries.ids().is_empty();
-        let gpus = Gpus::watch(children.clone(), endpoint.enrolment(), has_run_jobs).await;
+        let runtime = runtime::select(children.clone());
+        let deliveries = recover(dir, &scratch, &*runtime).await?;
+        let has_run_jobs = deliveries.has_results();
+        let gpus = Gpus::watch(children.clone(), endpoint.enrolment.as_ref(), has_run_jobs).await;
         let wake = Arc::<Notify>::default();
         let downloads = Downloads::new(scratch.clone(), wake.clone());
         Ok(Self {
@@ -108,7 +108,7 @@ impl<'a> Agent<'a> {
             measured_at: Instant::now(),
             logins_read_at: Instant::now(),
             children,
-            runtimes,
+            runtime,
             python,
             workdirs: Workdirs::new(dir, scratch.clone(), downloads.clone()),
             temp_dirs: TempDirs::new(dir.root.join("tmp"), scratch.clone()),
@@ -177,8 +177,7 @@ impl<'a> Agent<'a> {
 
     /// Logins matter only on a rented machine, and reading every process takes milliseconds.
     fn check_logins(&mut self) {
-        let is_rented =
-            matches!(HostKind::current(), Some(HostKind::Machine | HostKind::Container));
+        let is_rented = HostKind::current().is_some_and(|kind| kind != HostKind::Host);
         if is_rented && self.logins_read_at.elapsed() >= LOGIN_CHECK_INTERVAL {
             self.host.capacity.has_login = process::has_ssh_session();
             self.logins_read_at = Instant::now();

@@ -44,7 +44,7 @@ impl Agent<'_> {
         }
         let offline = self.offline_since.get_or_insert_with(Instant::now).elapsed();
         let has_results = self.deliveries.has_results();
-        if let Some(enrolment) = self.endpoint.enrolment() {
+        if let Some(enrolment) = &self.endpoint.enrolment {
             if is_abandoned(enrolment, has_results, offline) {
                 self.end_machine(ABANDONED_REASON);
             }
@@ -55,7 +55,7 @@ impl Agent<'_> {
         if offline < timeout || (!self.retained.is_empty() && self.dir.root.exists()) {
             return Continue(());
         }
-        tracing::info!("leaving: there is no coordinator, and no job runs");
+        tracing::info!("exiting: there is no coordinator, and no job runs");
         Break(())
     }
 
@@ -63,7 +63,8 @@ impl Agent<'_> {
     fn end_machine(&mut self, reason: &str) {
         let has_results = self.deliveries.has_results() || !self.running.is_empty();
         if self.ended_machine_at.is_none_or(|at| at.elapsed() >= END_MACHINE_INTERVAL)
-            && let Some(script) = self.endpoint.enrolment().and_then(|it| it.self_end(has_results))
+            && let Some(enrolment) = &self.endpoint.enrolment
+            && let Some(script) = enrolment.self_end(has_results)
         {
             self.ended_machine_at = Some(Instant::now());
             let _ = self.budget.save(true);

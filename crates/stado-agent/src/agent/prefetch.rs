@@ -18,24 +18,18 @@ const MAX_WAIT: Duration = Duration::from_millis(500);
 /// that share a commit.
 const RESULT_GROUPING_INTERVAL: Duration = Duration::from_millis(50);
 
-struct Queued {
-    order: StartOrder,
-    /// The attempt starts once fewer than this many of its batch are running.
-    max_running: u32,
-    since: Instant,
-}
-
 #[derive(Default)]
 pub(super) struct PrefetchQueue {
-    queued: VecDeque<Queued>,
+    /// Each order, with the time at which it arrived.
+    queued: VecDeque<(StartOrder, Instant)>,
     to_hand_back: VecDeque<AttemptId>,
     pub results_sent_at: Option<Instant>,
 }
 
 impl PrefetchQueue {
-    pub fn push(&mut self, order: StartOrder, max_running: u32) {
-        if self.queued.iter().all(|other| other.order.attempt != order.attempt) {
-            self.queued.push_back(Queued { order, max_running, since: Instant::now() });
+    pub fn push(&mut self, order: StartOrder) {
+        if self.queued.iter().all(|(other, _)| other.attempt != order.attempt) {
+            self.queued.push_back((order, Instant::now()));
         }
     }
 
@@ -45,7 +39,7 @@ impl PrefetchQueue {
 
     /// Returns whether the attempt was queued.
     pub fn remove(&mut self, id: AttemptId) -> bool {
-        let index = self.queued.iter().position(|it| it.order.attempt == id);
+        let index = self.queued.iter().position(|(order, _)| order.attempt == id);
         index.and_then(|index| self.queued.remove(index)).is_some()
     }
 
@@ -68,15 +62,13 @@ impl PrefetchQueue {
 impl Agent<'_> {
     pub(super) fn start_prefetched(&mut self) {
         let PrefetchQueue { queued, to_hand_back, .. } = &mut self.prefetched;
-        if self.shutdown_reason.is_some()
-            || queued.front().is_some_and(|it| it.since.elapsed() > MAX_WAIT)
-        {
-            to_hand_back.extend(queued.drain(..).map(|it| it.order.attempt));
+        let is_overdue = queued.front().is_some_and(|(_, since)| since.elapsed() > MAX_WAIT);
+        if is_overdue || self.shutdown_reason.is_some() {
+            to_hand_back.extend(queued.drain(..).map(|(order, _)| order.attempt));
         }
-        while let Some(Queued { order, .. }) = self.prefetched.queued.pop_front_if(|next| {
-            let running =
-                self.running.keys().filter(|id| id.job.batch == next.order.attempt.job.batch);
-            running.count() < next.max_running as usize
+        while let Some((order, _)) = self.prefetched.queued.pop_front_if(|(next, _)| {
+            let running = self.running.keys().filter(|id| id.job.batch == next.attempt.job.batch);
+            next.max_running.is_none_or(|max| running.count() < max as usize)
         }) {
             self.dir_pool.reuse(order.attempt.job.batch, &self.dir.attempt(order.attempt));
             self.start_attempt(order);

@@ -25,34 +25,33 @@ const TIME_TO_RECONNECT: Duration = Duration::from_secs(100);
 /// The shortest notice of preemption is 30 seconds.
 const PREEMPTION_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
-/// A warning that the machine is about to go away.
-#[derive(Clone, Copy, PartialEq)]
-enum Warning {
-    Sigterm,
-    Preemption,
-}
-
 /// SIGTERM stops the jobs and delivers what they leave. SIGINT ends them and keeps nothing.
 pub async fn run(dir: &AgentDir, endpoint: Endpoint) -> Result<(), AgentError> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut agent = tokio::select! {
-        agent = Agent::new(dir, endpoint) => agent?,
+        agent = Agent::new(dir, endpoint.into()) => agent?,
         _ = terminate.recv() => return Ok(()),
         _ = interrupt.recv() => return Ok(()),
     };
-    let enrolment = agent.endpoint.enrolment().cloned();
+    let enrolment = agent.endpoint.enrolment.clone();
     let children = agent.children.clone();
     // A job that the same signal killed must not be reported as failed.
-    let (warning, mut was_signalled) = tokio::select! {
+    let mut was_signalled = tokio::select! {
         biased;
-        _ = interrupt.recv() => (None, true),
-        _ = terminate.recv() => (Some(Warning::Sigterm), true),
-        () = wait_for_preemption(enrolment.as_ref(), &children) => (Some(Warning::Preemption), false),
-        _ = agent.serve() => (None, false),
+        _ = interrupt.recv() => true,
+        _ = terminate.recv() => {
+            agent.begin_shutdown(SIGTERM_REASON);
+            true
+        }
+        () = wait_for_preemption(enrolment.as_ref(), &children) => {
+            agent.host.capacity.is_preempted = true;
+            agent.begin_shutdown(PREEMPTION_REASON);
+            false
+        }
+        _ = agent.serve() => false,
     };
-    if let Some(warning) = warning {
-        agent.begin_shutdown(warning);
+    if agent.shutdown_reason.is_some() {
         tokio::select! {
             _ = interrupt.recv() => was_signalled = true,
             () = sleep(TIME_TO_DELIVER) => {}
@@ -89,12 +88,9 @@ async fn wait_for_preemption(enrolment: Option<&Enrolment>, children: &Children)
 
 impl Agent<'_> {
     /// The coordinator learns of the shutdown before any result, so it does not requeue a job here.
-    fn begin_shutdown(&mut self, warning: Warning) {
-        let is_preempted = warning == Warning::Preemption;
-        let reason = if is_preempted { PREEMPTION_REASON } else { SIGTERM_REASON };
+    fn begin_shutdown(&mut self, reason: &'static str) {
         self.shutdown_reason = Some(reason);
         self.host.capacity.is_leaving = true;
-        self.host.capacity.is_preempted = is_preempted;
         boot::allow_logins();
         self.force_capacity_report();
         self.interrupt_jobs(reason);
@@ -106,7 +102,7 @@ impl Agent<'_> {
             return self.exits_when_idle && self.retained.is_empty();
         }
         // A machine that is ending itself has already waited for the coordinator.
-        let may_reconnect = self.endpoint.enrolment().is_some()
+        let may_reconnect = self.endpoint.enrolment.is_some()
             && self.ended_machine_at.is_none()
             && self.last_event_at.elapsed() < TIME_TO_RECONNECT;
         let is_cut_off = !self.is_welcomed() && !may_reconnect;

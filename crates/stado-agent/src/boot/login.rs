@@ -44,19 +44,18 @@ const NOT_FOR_JOBS: [&str; 20] = [
 ];
 
 /// A line of `/etc/passwd`. The C library's lookup would load the machine's own modules.
-#[derive(Debug, PartialEq)]
-struct Account {
-    name: String,
+struct Account<'a> {
+    name: &'a str,
     uid: u32,
     gid: u32,
-    home: String,
-    shell: String,
+    home: &'a str,
+    shell: &'a str,
 }
 
 /// Sets the agent's own variables, so that the GPU probe sees the same ones as jobs.
 pub fn apply_environment(kind: Option<HostKind>, agent_dir: &Path) {
     let before: Environment = std::env::vars_os().collect();
-    let after = environment(before.clone(), kind, agent_dir);
+    let after = environment(kind, agent_dir);
     // SAFETY: the agent has its process to itself, and has started no other thread yet.
     #[allow(unsafe_code)]
     unsafe {
@@ -69,11 +68,8 @@ pub fn apply_environment(kind: Option<HostKind>, agent_dir: &Path) {
     }
 }
 
-fn environment(
-    mut variables: Environment,
-    kind: Option<HostKind>,
-    agent_dir: &Path,
-) -> Environment {
+fn environment(kind: Option<HostKind>, agent_dir: &Path) -> Environment {
+    let mut variables: Environment = std::env::vars_os().collect();
     let passwd = fs::read_to_string("/etc/passwd").unwrap_or_default();
     let accounts: Vec<_> = passwd.lines().filter_map(Account::parse).collect();
     let uid = rustix::process::geteuid().as_raw();
@@ -177,27 +173,17 @@ fn parse_assignment(line: &str) -> Option<(OsString, OsString)> {
         .then(|| (name.into(), value.trim_matches(['"', '\'']).into()))
 }
 
-impl Account {
-    fn parse(line: &str) -> Option<Self> {
+impl<'a> Account<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
         let [name, _, uid, gid, _, home, shell] = line.split(':').collect::<Vec<_>>()[..] else {
             return None;
         };
-        Some(Self {
-            name: name.to_owned(),
-            uid: uid.parse().ok()?,
-            gid: gid.parse().ok()?,
-            home: home.to_owned(),
-            shell: if shell.is_empty() { "/bin/sh" } else { shell }.to_owned(),
-        })
+        let shell = if shell.is_empty() { "/bin/sh" } else { shell };
+        Some(Self { name, uid: uid.parse().ok()?, gid: gid.parse().ok()?, home, shell })
     }
 
-    fn identity(&self) -> [(&str, &str); 4] {
-        [
-            ("HOME", &self.home),
-            ("LOGNAME", &self.name),
-            ("SHELL", &self.shell),
-            ("USER", &self.name),
-        ]
+    fn identity(&self) -> [(&'a str, &'a str); 4] {
+        [("HOME", self.home), ("LOGNAME", self.name), ("SHELL", self.shell), ("USER", self.name)]
     }
 }
 

@@ -47,8 +47,11 @@ pub fn prepare(agent_dir: &Path) {
     raise_limits();
     stop_ignoring_signals();
     let kind = HostKind::current();
-    if kind == Some(HostKind::Machine) {
-        prepare_machine();
+    // Only a rented machine is changed. A step that fails is logged, and the machine is still used.
+    if kind == Some(HostKind::Machine)
+        && let Err(error) = script(include_str!("machine.sh")).status()
+    {
+        tracing::warn!("cannot prepare this machine: {error}");
     }
     login::apply_environment(kind, agent_dir);
 }
@@ -82,23 +85,16 @@ fn stop_ignoring_signals() {
     }
 }
 
-/// The background installation of Python's `venv` module, which Debian and Ubuntu ship separately.
-#[derive(Clone)]
-pub struct PythonInstall(watch::Receiver<()>);
-
-/// Only a rented machine is changed. A step that fails is logged, and the machine is still used.
-fn prepare_machine() {
-    if let Err(error) = script(include_str!("machine.sh")).status() {
-        tracing::warn!("cannot prepare this machine: {error}");
-    }
-}
-
 /// A shutdown blocks logins to every account but root, and the tunnel may have to log in again.
 pub fn allow_logins() {
     if HostKind::current() == Some(HostKind::Machine) {
         let _ = std::fs::remove_file("/run/nologin");
     }
 }
+
+/// The background installation of Python's `venv` module, which Debian and Ubuntu ship separately.
+#[derive(Clone)]
+pub struct PythonInstall(watch::Receiver<()>);
 
 impl PythonInstall {
     /// Jobs that do not need the module run meanwhile.

@@ -16,7 +16,7 @@ use stado_core::Size;
 use stado_model::Bundle;
 
 use crate::data::{Download, Downloads};
-use crate::error::{BundleKind, DataError, blocking};
+use crate::error::{BundleKind, DataError, Result, blocking};
 use crate::os::{self, DiskSpace};
 use crate::util::{dir_entries, lock};
 
@@ -53,7 +53,7 @@ impl ContentCache {
         self.root.join(format!("{hash}-{}", bundle.bytes))
     }
 
-    pub async fn fetch(&self, root: &Bundle, name: &'static str) -> Result<Fetched, DataError> {
+    pub async fn fetch(&self, root: &Bundle, name: &'static str) -> Result<Fetched> {
         let kind = BundleKind { name, remedy: "submit the job again" };
         let mut pins = vec![self.pin(root)];
         self.fetch_part(root.clone(), kind).await?;
@@ -77,7 +77,7 @@ impl ContentCache {
         Ok(Fetched { manifest, _pins: pins })
     }
 
-    async fn fetch_part(&self, bundle: Bundle, kind: BundleKind) -> Result<(), DataError> {
+    async fn fetch_part(&self, bundle: Bundle, kind: BundleKind) -> Result<()> {
         let pin = self.pin(&bundle);
         let path = self.path(&bundle);
         let draft = path.with_extension(DRAFT_EXTENSION);
@@ -86,7 +86,8 @@ impl ContentCache {
             let (download, may_retry) = match self.downloads.in_progress(&bundle) {
                 Some(download) => (download, true),
                 None => {
-                    let (cached, wanted) = (path.clone(), bundle.clone());
+                    let cached = path.clone();
+                    let wanted = bundle.clone();
                     let partial = blocking(move || Ok(verify(&cached, &wanted))).await?;
                     let Some(received) = partial else { return Ok(()) };
                     // If this download fails, the part that an earlier run left may be the cause.
@@ -170,14 +171,14 @@ fn verify(path: &Path, bundle: &Bundle) -> Option<Digest> {
     }
     let _ = fs::remove_file(path);
     let draft = path.with_extension(DRAFT_EXTENSION);
-    Some(Digest::of_file(&draft).unwrap_or_else(|_| {
+    Some(Digest::from_file(&draft).unwrap_or_else(|_| {
         let _ = fs::remove_file(draft);
         Digest::default()
     }))
 }
 
 pub fn is_intact(path: &Path, bundle: &Bundle) -> bool {
-    Digest::of_file(path).is_ok_and(|digest| digest.finish() == *bundle)
+    Digest::from_file(path).is_ok_and(|digest| digest.finish() == *bundle)
 }
 
 /// Gives a file the modification time that the files of a pack have.

@@ -12,7 +12,7 @@ use stado_protocol::link::ToCoordinator;
 use tokio::sync::{Notify, SetOnce};
 
 use crate::data::{Guard, Scratch};
-use crate::error::{BundleKind, DataError};
+use crate::error::{BundleKind, DataError, Result};
 use crate::util::lock;
 
 pub struct Download {
@@ -21,14 +21,15 @@ pub struct Download {
     /// The file's path until it is complete.
     draft: PathBuf,
     _guard: Guard,
-    outcome: SetOnce<Result<(), DataError>>,
+    outcome: SetOnce<Result<()>>,
 }
 
 impl Download {
     pub fn new(kind: BundleKind, path: PathBuf, draft: PathBuf, guard: Guard) -> Self {
         Self { kind, path, draft, _guard: guard, outcome: SetOnce::new() }
     }
-    pub async fn wait(&self) -> Result<&Path, DataError> {
+
+    pub async fn wait(&self) -> Result<&Path> {
         self.outcome.wait().await.clone().map(|()| self.path.as_path())
     }
 

@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File, Permissions};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -19,8 +18,8 @@ use tokio::sync::Mutex;
 
 use crate::data::Scratch;
 use crate::data::cache::{self, ContentCache, Fetched};
-use crate::error::{DataError, blocking};
-use crate::util::walk;
+use crate::error::{DataError, Result, blocking};
+use crate::util::{hash, walk};
 
 const ACTION: &str = "make the inputs";
 
@@ -53,15 +52,15 @@ impl Inputs {
     }
 
     /// Returns once the folder contains what was submitted, and nothing else.
-    pub async fn ready(self: &Arc<Self>) -> Result<(), DataError> {
+    pub async fn ready(self: &Arc<Self>) -> Result<()> {
         let mut built = self.built.clone().lock_owned().await;
         let inputs = self.clone();
         let check = move || {
-            let is_intact =
-                built.as_mut().is_some_and(|Built { fingerprint: before, linked, .. }| {
-                    fingerprint(&inputs.dir, linked).is_ok_and(|now| now == *before)
-                });
-            Ok((is_intact, built))
+            let is_intact = |built: &mut Built| {
+                fingerprint(&inputs.dir, &mut built.linked)
+                    .is_ok_and(|now| now == built.fingerprint)
+            };
+            Ok((built.as_mut().is_some_and(is_intact), built))
         };
         let (is_intact, mut built) = blocking(check).await?;
         if is_intact {
@@ -79,7 +78,7 @@ impl Inputs {
         blocking(move || inputs.build(parts).map(|rebuilt| *built = Some(rebuilt))).await
     }
 
-    fn build(&self, parts: Vec<(String, Fetched)>) -> Result<Built, DataError> {
+    fn build(&self, parts: Vec<(String, Fetched)>) -> Result<Built> {
         let failed = DataError::io(ACTION);
         let draft = self.scratch.temp_path("inputs");
         let dir = draft.path.join(self.dir.file_name().unwrap_or_default());
@@ -128,22 +127,17 @@ fn fingerprint(dir: &Path, linked: &mut HashMap<PathBuf, Linked>) -> io::Result<
     for entry in walk(dir) {
         let entry = entry?;
         let metadata = entry.metadata()?;
-        let mut hasher = DefaultHasher::new();
-        (entry.path(), metadata.mode()).hash(&mut hasher);
-        if !metadata.is_dir() {
-            (metadata.len(), metadata.mtime(), metadata.mtime_nsec()).hash(&mut hasher);
-            let ctime = (metadata.ctime(), metadata.ctime_nsec());
-            if let Some(file) = linked.get_mut(entry.path()) {
-                let may_differ = file.verified_ctime.is_some_and(|at| at != ctime);
-                if may_differ && !cache::is_intact(entry.path(), &file.content) {
-                    return Err(io::Error::other("it has changed"));
-                }
-                file.verified_ctime = Some(ctime);
-            } else {
-                ctime.hash(&mut hasher);
+        let mut ctime = Some((metadata.ctime(), metadata.ctime_nsec()));
+        if let Some(file) = linked.get_mut(entry.path()).filter(|_| !metadata.is_dir()) {
+            let may_differ = file.verified_ctime.is_some() && file.verified_ctime != ctime;
+            if may_differ && !cache::is_intact(entry.path(), &file.content) {
+                return Err(io::Error::other("it has changed"));
             }
+            file.verified_ctime = ctime.take();
         }
-        sum = sum.wrapping_add(hasher.finish());
+        let file = (metadata.len(), metadata.mtime(), metadata.mtime_nsec(), ctime);
+        let file = (!metadata.is_dir()).then_some(file);
+        sum = sum.wrapping_add(hash((entry.path(), metadata.mode(), file)));
     }
     Ok(sum)
 }

@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use rustix::buffer::spare_capacity;
 use stado_model::{Activity, PathSize, SecretValues, Stage};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
@@ -15,6 +16,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::data::redactor::Redactor;
 use crate::error::DataError;
+use crate::util::lock;
 
 const READ_BYTES: usize = 64 << 10;
 /// The largest capacity of a pipe.
@@ -24,14 +26,19 @@ const PIPE_BYTES: usize = 1 << 20;
 #[derive(Default)]
 pub struct Log {
     path: PathBuf,
-    file: Option<File>,
     bytes: Arc<AtomicU64>,
     wake: Arc<Notify>,
-    /// The error that stopped the log from being written.
-    pub failure: Option<DataError>,
-    redactor: Option<Redactor>,
+    writer: Mutex<Writer>,
     /// What is reported about the running attempt, besides its log and its GPUs.
     pub progress: watch::Sender<Activity>,
+}
+
+#[derive(Default)]
+struct Writer {
+    file: Option<File>,
+    redactor: Option<Redactor>,
+    /// The error that stopped the log from being written.
+    failure: Option<DataError>,
 }
 
 impl Log {
@@ -40,18 +47,22 @@ impl Log {
     }
 
     /// Redacts these values from now on. If that is not possible, nothing more is written.
-    pub fn redact_secrets(&mut self, secrets: &SecretValues) {
+    pub fn redact_secrets(&self, secrets: &SecretValues) {
+        let mut writer = lock(&self.writer);
         match Redactor::new(secrets).map_err(io::Error::other) {
-            Ok(redactor) => self.redactor = redactor,
-            Err(error) => self.failure = Some(DataError::io("mask the job's secrets")(error)),
+            Ok(redactor) => writer.redactor = redactor,
+            Err(error) => writer.failure = Some(DataError::io("mask the job's secrets")(error)),
         }
     }
 
     /// Writes the last bytes, which were buffered since they could have been the start of a secret.
-    pub fn finish(&mut self) {
-        if let Some(rest) = self.redactor.as_mut().map(Redactor::finish) {
-            self.write_or_fail(&rest);
+    /// Returns the error that stopped the log, if any.
+    pub fn finish(&self) -> Option<DataError> {
+        let redactor = lock(&self.writer).redactor.take();
+        if let Some(mut redactor) = redactor {
+            self.append(&redactor.finish());
         }
+        self.failure()
     }
 
     pub fn bytes(&self) -> u64 {
@@ -70,7 +81,7 @@ impl Log {
     }
 
     /// A new warning also goes into the log.
-    pub fn set_checkpoint_warning(&mut self, warning: Option<String>) {
+    pub fn set_checkpoint_warning(&self, warning: Option<String>) {
         if self.progress.borrow().checkpoint_warning == warning {
             return;
         }
@@ -96,38 +107,34 @@ impl Log {
     }
 
     /// Returns `limit` once the log has not grown for that long. Without a limit it never returns.
-    pub fn stall(&self, limit: Option<Duration>) -> impl Future<Output = Duration> + use<> {
-        let bytes = self.bytes.clone();
-        async move {
-            let Some(limit) = limit else { return std::future::pending().await };
-            let mut seen = bytes.load(Ordering::Relaxed);
-            let mut since = Instant::now();
-            while since.elapsed() < limit {
-                sleep((limit / 10).min(Duration::from_secs(1))).await;
-                let now = bytes.load(Ordering::Relaxed);
-                if now != seen {
-                    seen = now;
-                    since = Instant::now();
-                }
+    pub async fn stall(&self, limit: Option<Duration>) -> Duration {
+        let Some(limit) = limit else { return std::future::pending().await };
+        let mut seen = self.bytes();
+        let mut since = Instant::now();
+        while since.elapsed() < limit {
+            sleep((limit / 10).min(Duration::from_secs(1))).await;
+            if self.bytes() != seen {
+                seen = self.bytes();
+                since = Instant::now();
             }
-            limit
         }
+        limit
     }
 
     /// Adds a line from the agent.
-    pub fn write_notice(&mut self, line: &str) {
+    pub fn write_notice(&self, line: &str) {
         self.append(format!("stado: {line}\n").as_bytes());
     }
 
     /// Copies from the pipe as the job prints, and returns only when writing the log first fails.
     /// If it is called again, it keeps emptying the pipe so that the job can exit.
-    pub async fn copy_from(&mut self, pipe: &mut Receiver) -> DataError {
-        let was_ok = self.failure.is_none();
+    pub async fn copy_from(&self, pipe: &mut Receiver) -> DataError {
+        let was_ok = self.failure().is_none();
         let mut buffer = Vec::with_capacity(READ_BYTES);
         while let Ok(1..) = pipe.read_buf(&mut buffer).await {
             self.append(&buffer);
             buffer.clear();
-            if let Some(failure) = self.failure.clone().filter(|_| was_ok) {
+            if let Some(failure) = self.failure().filter(|_| was_ok) {
                 return failure;
             }
         }
@@ -135,11 +142,10 @@ impl Log {
     }
 
     /// Copies what is in the pipe now, without waiting for writers that still have it open.
-    pub fn drain(&mut self, pipe: &Receiver) {
+    pub fn drain(&self, pipe: &Receiver) {
         let mut buffer = Vec::with_capacity(READ_BYTES);
         for _ in 0..PIPE_BYTES / READ_BYTES {
-            let Ok(1..) = rustix::io::read(pipe, rustix::buffer::spare_capacity(&mut buffer))
-            else {
+            let Ok(1..) = rustix::io::read(pipe, spare_capacity(&mut buffer)) else {
                 return;
             };
             self.append(&buffer);
@@ -147,24 +153,23 @@ impl Log {
         }
     }
 
-    fn append(&mut self, bytes: &[u8]) {
-        let masked = self.redactor.as_mut().map(|redactor| redactor.redact(bytes));
-        self.write_or_fail(masked.as_deref().unwrap_or(bytes));
+    fn failure(&self) -> Option<DataError> {
+        lock(&self.writer).failure.clone()
     }
 
-    fn write_or_fail(&mut self, bytes: &[u8]) {
-        if self.failure.is_none()
-            && !bytes.is_empty()
-            && let Err(error) = self.write(bytes)
-        {
-            self.failure = Some(DataError::io("keep the job's log")(error));
+    fn append(&self, bytes: &[u8]) {
+        let Writer { file, redactor, failure } = &mut *lock(&self.writer);
+        let masked = redactor.as_mut().map(|redactor| redactor.redact(bytes));
+        let bytes = masked.as_deref().unwrap_or(bytes);
+        if failure.is_none() && !bytes.is_empty() {
+            *failure = self.write(file, bytes).err().map(DataError::io("keep the job's log"));
         }
     }
 
-    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let file = match &mut self.file {
+    fn write(&self, file: &mut Option<File>, bytes: &[u8]) -> io::Result<()> {
+        let file = match file {
             Some(file) => file,
-            none => none.insert(File::create(&self.path)?),
+            None => file.insert(File::create(&self.path)?),
         };
         file.write_all(bytes)?;
         self.bytes.fetch_add(bytes.len() as u64, Ordering::Relaxed);
@@ -179,12 +184,9 @@ mod tests {
 
     #[test]
     fn a_log_that_does_not_fit_names_the_full_disk_and_counts_nothing() {
-        let mut log = Log::new("/dev/full".into(), Arc::default(), Arc::default());
+        let log = Log::new("/dev/full".into(), Arc::default(), Arc::default());
         log.write_notice("anything");
-        assert_eq!(
-            log.failure.clone().unwrap().to_string(),
-            "disk full: cannot keep the job's log"
-        );
+        assert_eq!(log.finish().unwrap().to_string(), "disk full: cannot keep the job's log");
         assert_eq!(log.bytes(), 0);
     }
 }

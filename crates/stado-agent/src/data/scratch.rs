@@ -31,7 +31,7 @@ pub type Guard = Arc<dyn Send + Sync>;
 pub struct TempPath {
     pub path: PathBuf,
     is_kept: AtomicBool,
-    scratch: Scratch,
+    pub scratch: Scratch,
 }
 
 impl Scratch {

@@ -10,9 +10,12 @@ pub struct Load {
     last_busy: u32,
 }
 
-#[derive(Clone, Copy)]
+/// Ticks since boot, summed over the cores that this process may run on.
+#[derive(Debug, Default, Clone, Copy, PartialEq)]
 struct Sample {
-    cores: CoreTimes,
+    cores: u32,
+    busy: u64,
+    total: u64,
     /// The CPU time of the agent and its descendants. An exited process counts towards the parent
     /// that reaped it.
     own_ticks: u64,
@@ -22,15 +25,13 @@ impl Load {
     /// How many of our `cpus` other programs have kept busy since the last call. The first call
     /// returns zero.
     pub fn measure_busy(&mut self, cpus: u32) -> u32 {
-        let Some(cores) = CoreTimes::read() else { return 0 };
-        let own = process::with_descendants([rustix::process::getpid()]);
-        self.record(Sample { cores, own_ticks: own.iter().map(|own| own.cpu_ticks).sum() }, cpus)
+        Sample::read().map_or(0, |now| self.record(now, cpus))
     }
 
     fn record(&mut self, now: Sample, cpus: u32) -> u32 {
         let busy = self.last.replace(now).and_then(|last| now.busy_since(last)).unwrap_or(0);
         // Under a quota we see more cores than we may use, and others' load fills those first.
-        let busy = busy.saturating_sub(now.cores.cores.saturating_sub(cpus));
+        let busy = busy.saturating_sub(now.cores.saturating_sub(cpus));
         // A process that exits during the count is missed once, so only load in two consecutive
         // samples counts.
         busy.min(std::mem::replace(&mut self.last_busy, busy))
@@ -39,28 +40,20 @@ impl Load {
 
 impl Sample {
     fn busy_since(self, last: Self) -> Option<u32> {
-        let busy = self.cores.busy.checked_sub(last.cores.busy)?;
+        let busy = self.busy.checked_sub(last.busy)?;
         let foreign = busy.saturating_sub(self.own_ticks.checked_sub(last.own_ticks)?);
-        let total = self.cores.total.checked_sub(last.cores.total)?;
+        let total = self.total.checked_sub(last.total)?;
         // Counted in ticks, a fully busy core can read a little under one.
-        let hundredths = (100 * foreign * u64::from(self.cores.cores)).checked_div(total)? + 5;
+        let hundredths = (100 * foreign * u64::from(self.cores)).checked_div(total)? + 5;
         u32::try_from(hundredths / 100).ok()
     }
-}
 
-/// Ticks since boot, summed over the cores that this process may run on.
-#[derive(Debug, Default, Clone, Copy, PartialEq)]
-struct CoreTimes {
-    cores: u32,
-    busy: u64,
-    total: u64,
-}
-
-impl CoreTimes {
     fn read() -> Option<Self> {
         let status = fs::read_to_string("/proc/self/status").ok()?;
         let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?;
-        Some(Self::parse(&fs::read_to_string("/proc/stat").ok()?, allowed.trim()))
+        let times = Self::parse(&fs::read_to_string("/proc/stat").ok()?, allowed.trim());
+        let own = process::with_descendants([rustix::process::getpid()]);
+        Some(Self { own_ticks: own.iter().map(|own| own.cpu_ticks).sum(), ..times })
     }
 
     fn parse(stat: &str, allowed: &str) -> Self {
@@ -92,11 +85,11 @@ mod tests {
     /// The busy counts for `cpus` of eight cores, given each second's busy ticks and our own.
     fn busy_counts(cpus: u32, seconds: &[(u64, u64)]) -> Vec<u32> {
         let mut load = Load::default();
-        let mut now = Sample { cores: CoreTimes { cores: 8, busy: 0, total: 0 }, own_ticks: 0 };
+        let mut now = Sample { cores: 8, ..Sample::default() };
         assert_eq!(load.record(now, cpus), 0);
         let mut next = |(busy, own): &(u64, u64)| {
-            now.cores.busy += busy;
-            now.cores.total += 800;
+            now.busy += busy;
+            now.total += 800;
             now.own_ticks += own;
             load.record(now, cpus)
         };
@@ -118,6 +111,9 @@ mod tests {
     fn only_the_allowed_cores_are_counted() {
         let cores = (0..5).map(|core| format!("cpu{core} {core} 0 1 10 0 0 0 0 0 0\n"));
         let stat = format!("cpu  10 0 5 50 0 0 0 0 0 0\n{}", cores.collect::<String>());
-        assert_eq!(CoreTimes::parse(&stat, "0,3-4"), CoreTimes { cores: 3, busy: 10, total: 40 });
+        assert_eq!(
+            Sample::parse(&stat, "0,3-4"),
+            Sample { cores: 3, busy: 10, total: 40, own_ticks: 0 }
+        );
     }
 }

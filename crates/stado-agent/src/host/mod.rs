@@ -27,20 +27,7 @@ impl Host {
         let mut system = System::new().map_err(|error| io::Error::other(error.to_string()))?;
         let own = ProcessesToUpdate::Some(&[own_pid()]);
         system.refresh_processes_specifics(own, false, ProcessRefreshKind::nothing());
-        let capacity = Capacity {
-            cuda: None,
-            is_leaving: false,
-            waiting_for: None,
-            is_preempted: false,
-            has_login: false,
-            cpus: 1,
-            cpus_busy: 0,
-            memory: Size::ZERO,
-            memory_available: Size::ZERO,
-            disk: Size::ZERO,
-            disk_free: Size::ZERO,
-            gpus: Vec::new(),
-        };
+        let capacity = Capacity::default();
         let mut host = Self { dir, system, load: Load::default(), gpus, capacity };
         host.measure_cpus();
         host.measure_memory_and_disk();
@@ -85,9 +72,8 @@ pub fn ssh_keys(folder: &Path) -> Vec<String> {
     let files = [folder, Path::new("/etc/ssh")].into_iter().flat_map(dir_entries);
     let is_key = |name: &str| name.starts_with("ssh_host_") && name.ends_with("key.pub");
     let keys = files.filter(|file| file.file_name().to_str().is_some_and(is_key));
-    keys.flat_map(|file| std::fs::read_to_string(file.path()))
-        .map(|key| key.trim().to_owned())
-        .collect()
+    let keys = keys.flat_map(|file| std::fs::read_to_string(file.path()));
+    keys.map(|key| key.trim().to_owned()).collect()
 }
 
 /// Whether the change is large enough to report before the next heartbeat.

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use stado_protocol::link::AGENT_VARIABLES;
+use stado_protocol::link::{AGENT_VARIABLES, StartOrder};
 
 use super::Job;
 use crate::data::inputs_in;
@@ -133,18 +133,18 @@ impl Job {
     }
 
     fn agent_variables(&self, paths: &Paths) -> Environment {
-        let index =
-            self.order.spec.row.as_ref().map_or(self.order.attempt.job.index, |row| row.index);
+        let StartOrder { attempt, spec, .. } = &self.order;
+        let index = spec.row.as_ref().map_or(attempt.job.index, |row| row.index);
         let own: [(&str, OsString); _] = [
             (OUTPUT_VARIABLE, self.files.outputs.clone().into()),
             (CHECKPOINT_VARIABLE, paths.checkpoint.into()),
             ("STADO_CACHE_DIR", self.files.cache.clone().into()),
-            ("STADO_INPUT_DIR", inputs_in(&self.files.all_inputs, &self.order.spec).into()),
+            ("STADO_INPUT_DIR", inputs_in(&self.files.all_inputs, spec).into()),
             ("TMPDIR", paths.tmp.into()),
             ("PWD", paths.workdir.into()),
             ("STADO_INDEX", index.to_string().into()),
-            ("STADO_JOB_ID", self.order.attempt.job.to_string().into()),
-            ("STADO_ATTEMPT", self.order.attempt.number.to_string().into()),
+            ("STADO_JOB_ID", attempt.job.to_string().into()),
+            ("STADO_ATTEMPT", attempt.number.to_string().into()),
         ];
         let gpus = self.gpu_variables.iter().map(|(name, value)| (*name, value.into()));
         let all: Environment =

@@ -5,13 +5,14 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use stado_model::Outcome;
 use stado_protocol::link::EXEC_SCRIPT;
 use tokio::time::sleep;
 
 use super::{Control, Job};
+use crate::data::RecordEntry;
 use crate::data::checkpoint::{Exit, Saver};
-use crate::data::{Log, RecordEntry};
 use crate::environment::contains_any;
 use crate::runtime::{Launch, StartError};
 use crate::util::{lock, warn_if_unwritten};
@@ -35,10 +36,9 @@ impl Job {
         &self,
         launch: &Launch<'_>,
         mut saver: Option<&mut Saver>,
-        log: &mut Log,
     ) -> Executed {
+        let Self { log, order, .. } = self;
         let log_start = log.bytes();
-        let stall = log.stall(self.order.spec.stall_timeout);
         let (mut execution, mut pipe) = match self.runtime.start(launch) {
             Ok(started) => started,
             Err(error) => {
@@ -58,19 +58,16 @@ impl Job {
             self.write_exec_script(launch);
             std::future::pending().await
         };
-        let copy_output = async {
-            match &mut saver {
-                Some(saver) => saver.run(log, &mut pipe).await,
-                None => log.copy_from(&mut pipe).await,
-            }
-        };
+        let saving = OptionFuture::from(saver.as_mut().map(|saver| saver.run(log)));
         let outcome = tokio::select! {
             biased;
             outcome = execution.wait() => outcome,
             () = self.wait_for_stop() => Outcome::Cancelled,
-            () = sleep(self.order.spec.timeout.unwrap_or(Duration::MAX)) => Outcome::TimedOut,
-            error = copy_output => error.into(),
-            limit = stall => Outcome::Stalled(limit),
+            () = sleep(order.spec.timeout.unwrap_or(Duration::MAX)) => Outcome::TimedOut,
+            // This comes before the copying, which a job that prints without a pause keeps busy.
+            Some(never) = saving => match never {},
+            error = log.copy_from(&mut pipe) => error.into(),
+            limit = log.stall(order.spec.stall_timeout) => Outcome::Stalled(limit),
             never = offer_ssh => never,
         };
         let exited_by_itself = matches!(outcome, Outcome::Exited(_) | Outcome::Signalled(_));
@@ -96,8 +93,8 @@ impl Job {
 
         // A shell reports a child that died of a signal with a code above 128.
         let died = matches!(outcome, Outcome::Signalled(_) | Outcome::Exited(129..));
-        let exit = if died || took_sigkill || (outcome != Outcome::Exited(0) && self.disk_is_full())
-        {
+        let ran_out_of_disk = || outcome != Outcome::Exited(0) && self.disk_is_full();
+        let exit = if died || took_sigkill || ran_out_of_disk() {
             Exit::Abrupt
         } else if execution.has_exited_cleanly() {
             Exit::Success

@@ -20,7 +20,7 @@ use tokio::task::JoinError;
 use self::environment::Paths;
 use self::execute::Executed;
 use crate::boot::PythonInstall;
-use crate::data::checkpoint::{Checkpoint, LastSave, Saver};
+use crate::data::checkpoint::{Checkpoint, CheckpointDir, LastSave, Saver};
 use crate::data::results::{
     CHECKPOINT_FOLDER, CheckpointFiles, Provenance, Sources, WrittenFiles, summary,
 };
@@ -52,6 +52,8 @@ pub struct Job {
     /// The agent's variables that contain the machine's own key, which jobs must not see.
     pub hidden_variables: Vec<String>,
     pub files: AttemptDir,
+    pub workdir: Workdir,
+    pub log: Log,
     pub control: watch::Receiver<Control>,
     /// The batch's `--discard` patterns.
     pub discard: watch::Receiver<Vec<String>>,
@@ -74,9 +76,12 @@ pub struct Ended {
 
 impl Ended {
     pub fn from_panic(error: &JoinError) -> Self {
-        let report =
-            Report::new(Outcome::InfrastructureError(format!("the agent failed: {error}")));
-        Self { report, retained_files: Arc::new(()), discard_patterns: Vec::new() }
+        let outcome = Outcome::InfrastructureError(format!("the agent failed: {error}"));
+        Self {
+            report: Report::new(outcome),
+            retained_files: Arc::new(()),
+            discard_patterns: vec![],
+        }
     }
 }
 
@@ -89,34 +94,27 @@ struct Ready {
 }
 
 impl Job {
-    pub async fn run(
-        mut self,
-        mut workdir: Workdir,
-        mut checkpoint: Checkpoint,
-        mut log: Log,
-    ) -> Ended {
-        log.redact_secrets(&self.order.secrets);
-        let prepared = self.prepare_files(&mut workdir, &mut checkpoint, &mut log).await;
-        let (mut report, retained) = match prepared {
-            Ok(ready) => self.run_command(ready, checkpoint, &workdir, &mut log).await,
+    pub async fn run(self, mut checkpoint: Checkpoint) -> Ended {
+        self.log.redact_secrets(&self.order.secrets);
+        let (mut report, retained) = match self.prepare_files(&mut checkpoint).await {
+            Ok(ready) => self.run_command(ready, checkpoint).await,
             Err(outcome) => {
                 // A setup can write to `$STADO_OUTPUT_DIR` too.
                 let provenance = self.provenance(Vec::new(), Vec::new());
                 let outputs = self.files.outputs.clone();
                 let written = WrittenFiles { root: outputs.clone(), ..WrittenFiles::default() };
                 let sources = Sources { provenance, outputs, written, checkpoint: None };
-                (self.report(outcome, sources, &log).await, None)
+                (self.report(outcome, sources).await, None)
             }
         };
         let discard_patterns = self.discard.borrow().clone();
         if !self.order.gpus.is_empty() && *self.control.borrow() != Control::Abandon {
             self.gpus.refresh().await;
         }
-        log.finish();
-        if let Some(failure) = log.failure.take() {
+        if let Some(failure) = self.log.finish() {
             report.outcome = failure.into();
         }
-        report.log_bytes = log.bytes();
+        report.log_bytes = self.log.bytes();
         // The script's symlink must not outlive its descriptor, whose number will be reused.
         let exec_script = lock(&self.exec_script).take();
         if exec_script.is_some() && !self.is_retained(&report.outcome) {
@@ -131,15 +129,10 @@ impl Job {
         spec.is_single_job && (spec.retries == 0 || spec.setup.is_none())
     }
 
-    async fn prepare_files(
-        &self,
-        workdir: &mut Workdir,
-        checkpoint: &mut Checkpoint,
-        log: &mut Log,
-    ) -> Result<Ready, Outcome> {
-        let variables = self.prepare(workdir, log).await?;
+    async fn prepare_files(&self, checkpoint: &mut Checkpoint) -> Result<Ready, Outcome> {
+        let variables = self.prepare().await?;
         let ready = async {
-            let folder = workdir.take_folder(self.runs_in_template()).await?;
+            let folder = self.workdir.take_folder(self.runs_in_template()).await?;
             let path = folder.workdir();
             let checkpoint_dir = match &self.order.spec.checkpoint {
                 Some(name) => path.join(name),
@@ -159,35 +152,29 @@ impl Job {
         }
     }
 
-    async fn run_command(
-        &mut self,
-        Ready { folder, tmp, checkpoint_dir, environment }: Ready,
-        checkpoint: Checkpoint,
-        workdir: &Workdir,
-        log: &mut Log,
-    ) -> (Report, Option<Guard>) {
-        let spec = self.order.spec.clone();
+    async fn run_command(&self, ready: Ready, checkpoint: Checkpoint) -> (Report, Option<Guard>) {
+        let Ready { folder, tmp, checkpoint_dir, environment } = ready;
         let path = folder.workdir();
         let provenance = self.provenance(self.caches(&environment, &path), vec![tmp.path.clone()]);
         let runtime = self.runtime.clone();
-        let mut saver =
-            Saver::new(checkpoint, checkpoint_dir.clone(), provenance.clone(), runtime).await;
-        log.set_stage(Stage::Running);
-        let launch = self.launch(&spec.command, &path, &environment);
+        let watched = CheckpointDir::new(checkpoint_dir.clone(), provenance.clone(), runtime);
+        let mut saver = Saver::new(checkpoint, watched).await;
+        self.log.set_stage(Stage::Running);
+        let launch = self.launch(&self.order.spec.command, &path, &environment);
         let Executed { mut outcome, exit, left_running } =
-            self.execute(&launch, Some(&mut saver), log).await;
+            self.execute(&launch, Some(&mut saver)).await;
         if *self.control.borrow() == Control::Abandon {
             saver.checkpoint.outbox.clear();
             return (Report::new(outcome), None);
         }
         let is_wanted = outcome != Outcome::Exited(0) || !self.discards_checkpoint();
-        let last_save = saver.finish(exit, is_wanted, log).await;
+        let last_save = saver.finish(exit, is_wanted, &self.log).await;
         let (folder, changed_in_template) = match folder.find_changes().await {
             Ok(changes) => changes,
             Err(error) => return (Report::new(error.into()), None),
         };
         if let Some(name) = changed_in_template {
-            workdir.retire();
+            self.workdir.retire();
             if outcome == Outcome::Exited(0) {
                 outcome = Outcome::Rejected(format!(
                     "a job changed {name:?} in the folder that the setup ran in, which other jobs \
@@ -206,7 +193,7 @@ impl Job {
         let checkpoint = Some(CheckpointFiles { dir: checkpoint_dir, name, stored });
         let outputs = self.files.outputs.clone();
         let sources = Sources { provenance, outputs, written, checkpoint };
-        let mut report = self.report(outcome, sources, log).await;
+        let mut report = self.report(outcome, sources).await;
         if let Some(folder) = report.summary.checkpoint_path.clone() {
             for entry in &mut left_out {
                 entry.path = format!("{folder}/{}", entry.path);
@@ -250,12 +237,6 @@ impl Job {
             variables_file: None,
         };
         Launch { command, workdir, environment, shell }
-    }
-
-    fn make_folders(&self) -> Result<(), DataError> {
-        let AttemptDir { root, outputs, checkpoint, cache, .. } = &self.files;
-        let created = [root, outputs, checkpoint, cache].iter().try_for_each(fs::create_dir_all);
-        created.map_err(DataError::io("make the job's folders"))
     }
 
     fn discards_checkpoint(&self) -> bool {

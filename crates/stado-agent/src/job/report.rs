@@ -5,21 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use stado_content::{Destination, Discard};
-use stado_model::{Outcome, Report, ResultSummary};
+use stado_model::{Outcome, Report};
 
 use super::{Control, Job};
-use crate::data::Log;
-use crate::data::results::{Packed, Sources};
-use crate::error::{DataError, blocking};
+use crate::data::results::Sources;
+use crate::error::{DataError, Result, blocking};
 
 impl Job {
     /// Packs the results, and deletes the attempt's copies of them unless those are kept.
-    pub(super) async fn report(
-        &mut self,
-        mut outcome: Outcome,
-        sources: Sources,
-        log: &Log,
-    ) -> Report {
+    pub(super) async fn report(&self, mut outcome: Outcome, sources: Sources) -> Report {
         // A job that fills the disk dies of its own error, which there may be no room to log.
         if matches!(outcome, Outcome::Exited(1..) | Outcome::Signalled(_)) && self.disk_is_full() {
             let reason = outcome.reason().unwrap_or_default();
@@ -33,54 +27,39 @@ impl Job {
         if own.is_empty() && sources.written.paths.is_empty() && !has_checkpoint {
             return Report::new(outcome);
         }
-        let (output_bytes, summary) = match self.pack_results(sources, log).await {
-            Ok(packed) => {
-                if let Some(overflow) = packed.overflow.filter(|_| outcome == Outcome::Exited(0)) {
-                    outcome = Outcome::Rejected(overflow);
-                }
-                (packed.bytes, packed.summary)
-            }
-            Err(error) => {
-                outcome = error.into();
-                (0, ResultSummary::default())
-            }
-        };
-        if !self.is_retained(&outcome) {
+        let packed = self.pack_results(outcome, Arc::new(sources)).await;
+        let report = packed.unwrap_or_else(|error| Report::new(error.into()));
+        if !self.is_retained(&report.outcome) {
             for dir in &own {
                 self.scratch.rename_and_delete(dir);
             }
         }
-        Report { output_bytes, summary, ..Report::new(outcome) }
+        report
     }
 
     /// An update of the batch's `--discard` patterns restarts the packing.
-    async fn pack_results(&mut self, sources: Sources, log: &Log) -> Result<Packed, DataError> {
-        let sources = Arc::new(sources);
+    async fn pack_results(&self, outcome: Outcome, sources: Arc<Sources>) -> Result<Report> {
         loop {
-            let discard = Discard::new(&self.discard.borrow_and_update()).unwrap_or_default();
+            let mut patterns = self.discard.clone();
+            let discard = Discard::new(&patterns.borrow_and_update()).unwrap_or_default();
+            let is_outdated = move || patterns.has_changed().unwrap_or(false);
             let sources = sources.clone();
             let plan = blocking(move || Ok(sources.plan(&discard))).await?;
-            log.set_largest(plan.summary.largest.clone());
+            self.log.set_largest(plan.summary.largest.clone());
 
-            let patterns = self.discard.clone();
+            let must_restart = is_outdated.clone();
             let control = self.control.clone();
+            let is_wanted = move || !is_outdated() && *control.borrow() != Control::Abandon;
             let path = self.files.archive.clone();
             let max_bytes = self.order.max_result_bytes;
-            let packed = blocking(move || {
-                let is_wanted = || {
-                    !patterns.has_changed().unwrap_or(false)
-                        && *control.borrow() != Control::Abandon
-                };
-                let packed =
-                    plan.pack(&Destination { path: &path, max_bytes, is_wanted: &is_wanted });
-                packed.map_err(DataError::archive("keep the job's outputs"))
-            })
-            .await;
-            if !self.discard.has_changed().unwrap_or(false) {
-                if let Ok(packed) = &packed {
-                    log.set_largest(packed.summary.largest.clone());
-                }
-                return packed;
+            let outcome = outcome.clone();
+            let pack = move || {
+                let to = Destination { path: &path, max_bytes, is_wanted: &is_wanted };
+                plan.pack(outcome, &to).map_err(DataError::archive("keep the job's outputs"))
+            };
+            let report = blocking(pack).await;
+            if !must_restart() {
+                return report.inspect(|it| self.log.set_largest(it.summary.largest.clone()));
             }
         }
     }

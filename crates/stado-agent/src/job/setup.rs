@@ -9,22 +9,19 @@ use stado_model::{Command, Outcome, Stage};
 
 use super::Job;
 use super::environment::Paths;
-use crate::data::workdir::{Setup, SetupState, SetupVariables, Workdir};
-use crate::data::{Log, TempPath};
+use crate::data::AttemptDir;
+use crate::data::workdir::{Setup, SetupState, SetupVariables};
 use crate::environment::contains_any;
 use crate::error::DataError;
 
 impl Job {
     /// Waits for the batch's folder, and for its setup to have succeeded.
-    pub(super) async fn prepare(
-        &self,
-        workdir: &mut Workdir,
-        log: &mut Log,
-    ) -> Result<Arc<SetupVariables>, Outcome> {
-        let setup = workdir.setup.clone();
+    pub(super) async fn prepare(&self) -> Result<Arc<SetupVariables>, Outcome> {
+        let Self { workdir, log, .. } = self;
+        let setup = workdir.setup.as_deref();
         // Jobs queue for the lock as they start, so the setup prints in the first job's log, which
         // is the one being watched.
-        let state_lock = OptionFuture::from(setup.as_ref().map(|setup| setup.state.lock()));
+        let state_lock = OptionFuture::from(setup.map(|setup| setup.state.lock()));
         let ready = async {
             let ready = workdir.ready().await;
             if ready.is_ok() && setup.is_some() {
@@ -39,42 +36,29 @@ impl Job {
             both = join(ready, state_lock) => both,
         };
         let folder = ready?;
-        self.make_folders()?;
-        let Some((setup, mut state)) = setup.as_deref().zip(state) else {
+        let AttemptDir { root, outputs, checkpoint, cache, .. } = &self.files;
+        for dir in [root, outputs, checkpoint, cache] {
+            fs::create_dir_all(dir).map_err(DataError::io("make the job's folders"))?;
+        }
+        let Some((setup, mut state)) = setup.zip(state) else {
             return Ok(Arc::default());
         };
         match &*state {
             SetupState::Done { variables, .. } => Ok(variables.clone()),
             SetupState::Failed { outcome, run_by } => {
-                let job = run_by.job;
-                log.write_notice(&format!("setup failed; its output is in the log of {job}"));
+                log.write_notice(&format!("setup failed; its output is in the log of {run_by}"));
                 Err(outcome.clone())
             }
-            SetupState::Pending => match self.run_setup(setup, &folder, log).await {
-                Ok((variables, tmp)) => {
-                    let variables = Arc::new(variables);
-                    *state = SetupState::Done { variables: variables.clone(), _tmp: Some(tmp) };
-                    Ok(variables)
-                }
-                Err(outcome @ Outcome::SetupFailed(_)) => {
-                    *state =
-                        SetupState::Failed { outcome: outcome.clone(), run_by: self.order.attempt };
-                    workdir.retire();
-                    Err(outcome)
-                }
-                // The setup was stopped, so the next job runs it.
-                Err(outcome) => Err(outcome),
-            },
+            SetupState::Pending => self.run_setup(setup, &mut state, &folder).await,
         }
     }
 
-    /// Also returns the setup's temporary folder, since its variables may contain that path.
     async fn run_setup(
         &self,
         setup: &Setup,
+        state: &mut SetupState,
         workdir: &Path,
-        log: &mut Log,
-    ) -> Result<(SetupVariables, TempPath), Outcome> {
+    ) -> Result<Arc<SetupVariables>, Outcome> {
         let tmp = self.temp_dirs.take().map_err(DataError::io("make $TMPDIR"))?;
         let paths = Paths { workdir, tmp: &tmp.path, checkpoint: &self.files.checkpoint };
         let environment = self.setup_environment(&paths);
@@ -82,22 +66,24 @@ impl Job {
         let saved = self.files.root.join("setup-variables");
         let mut launch = self.launch(&command, workdir, &environment);
         launch.shell.variables_file = Some(saved.clone());
-        let outcome = self.execute(&launch, None, log).await.outcome;
+        let outcome = self.execute(&launch, None).await.outcome;
         let after = fs::read(&saved).unwrap_or_default();
         // The file contains the secrets too.
         let _ = fs::remove_file(&saved);
         match outcome {
             Outcome::Exited(0) => {
-                let variables = SetupVariables::diff(&environment, &after);
+                let variables = Arc::new(SetupVariables::diff(&environment, &after));
                 // These values are never written to disk, so if a variable contains one, a
                 // restarted agent repeats the setup.
                 let confidential =
-                    || self.order.secrets.0.values().chain(self.order.spec.env.values());
-                if !variables.values().any(|value| contains_any(value, confidential())) {
+                    self.order.secrets.0.values().chain(self.order.spec.env.values());
+                if !variables.values().any(|value| contains_any(value, confidential.clone())) {
                     setup.mark_done(&variables);
                 }
-                Ok((variables, tmp))
+                *state = SetupState::Done { variables: variables.clone(), _tmp: Some(tmp) };
+                Ok(variables)
             }
+            // The setup was stopped, so the next job runs it.
             Outcome::Cancelled | Outcome::Interrupted(_) | Outcome::InfrastructureError(_) => {
                 Err(outcome)
             }
@@ -105,7 +91,11 @@ impl Job {
                 if self.order.spec.keep_on_failure.is_some() {
                     self.write_exec_script(&launch);
                 }
-                Err(Outcome::SetupFailed(Box::new(outcome)))
+                let failed = Outcome::SetupFailed(Box::new(outcome));
+                let run_by = self.order.attempt.job;
+                *state = SetupState::Failed { outcome: failed.clone(), run_by };
+                self.workdir.retire();
+                Err(failed)
             }
         }
     }

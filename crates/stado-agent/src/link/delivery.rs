@@ -7,8 +7,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use stado_content::Discard;
-use stado_model::{AttemptId, Outcome, Report, ResultSummary, Transfer};
+use stado_content::{Discard, Repacked};
+use stado_model::{AttemptId, Outcome, Report, Transfer};
 use stado_protocol::link::{Chunk, Received, Stream, ToCoordinator};
 
 use crate::data::checkpoint::{Outbox, read_chunk};
@@ -18,17 +18,17 @@ use crate::error::DataError;
 
 #[derive(Default)]
 pub struct Deliveries {
-    attempts: BTreeMap<AttemptId, Delivery>,
+    pub attempts: BTreeMap<AttemptId, Delivery>,
     /// Attempts take turns, so that one large output does not delay the others' logs.
     last_served: Option<AttemptId>,
 }
 
 #[derive(Default)]
-struct Delivery {
+pub struct Delivery {
     files: AttemptDir,
     log_bytes: Arc<AtomicU64>,
     checkpoint: Outbox,
-    report: Option<Report>,
+    pub report: Option<Report>,
     /// Why the attempt's files could not be read.
     read_error: Option<DataError>,
     /// Whether the coordinator may have a part of an earlier archive of its outputs.
@@ -71,17 +71,6 @@ impl Deliveries {
         self.attempts.insert(id, delivery);
     }
 
-    pub fn set_report(&mut self, id: AttemptId, report: Report) {
-        if let Some(delivery) = self.attempts.get_mut(&id) {
-            delivery.report = Some(report);
-        }
-    }
-
-    /// Returns whether the attempt was present.
-    pub fn remove(&mut self, id: AttemptId) -> bool {
-        self.attempts.remove(&id).is_some()
-    }
-
     pub fn contains(&self, id: AttemptId) -> bool {
         self.attempts.contains_key(&id)
     }
@@ -102,54 +91,6 @@ impl Deliveries {
             transfer.total_bytes += report.as_ref()?.output_bytes;
             Some((*id, transfer))
         })
-    }
-
-    /// The size of the archive of an attempt whose result has yet to be sent.
-    pub fn output_bytes(&self, id: AttemptId) -> Option<u64> {
-        let delivery = self.attempts.get(&id).filter(|delivery| delivery.sent.is_some())?;
-        Some(delivery.report.as_ref()?.output_bytes)
-    }
-
-    /// Leaves the checkpoint out of the results if `discard` matches its folder. Its upload
-    /// is cancelled only if the job succeeded, since a retry would need it.
-    pub fn discard_checkpoint(&mut self, id: AttemptId, discard: &Discard) {
-        let Some(delivery) = self.attempts.get_mut(&id) else { return };
-        let Some(Report { outcome, summary, .. }) = &mut delivery.report else { return };
-        let is_discarded = |path: &mut String| discard.matches(Path::new(path), true);
-        if let Some(path) = summary.checkpoint_path.take_if(is_discarded) {
-            let bytes = delivery.checkpoint.transfer().total_bytes;
-            let left = summary::left_behind(Path::new(&path), true, bytes, SkipReason::Discarded);
-            summary::add_left_behind(summary, vec![left]);
-            if *outcome == Outcome::Exited(0) {
-                delivery.checkpoint.clear();
-            }
-        }
-    }
-
-    /// Sends the archive at `draft` in place of the attempt's, unless that would take longer.
-    pub fn replace_outputs(
-        &mut self,
-        id: AttemptId,
-        draft: &Path,
-        bytes: u64,
-        update: impl FnOnce(&mut ResultSummary),
-    ) {
-        let Some(Delivery { files, report: Some(report), sent: Some(sent), is_repacked, .. }) =
-            self.attempts.get_mut(&id)
-        else {
-            return;
-        };
-        if bytes >= report.output_bytes.saturating_sub(sent.output_bytes) {
-            return;
-        }
-        files.append_record(&RecordEntry::Repacked);
-        if fs::rename(draft, &files.archive).is_ok() {
-            *is_repacked = true;
-            *sent = Sent { output_bytes: 0, must_restart: true, ..*sent };
-            report.output_bytes = bytes;
-            update(&mut report.summary);
-        }
-        files.append_record(&RecordEntry::Ended(report.clone()));
     }
 
     /// The message that an attempt's outputs start over. It must be sent before the next chunk.
@@ -191,6 +132,45 @@ impl Deliveries {
 }
 
 impl Delivery {
+    /// The size of the archive of outputs, while the result has yet to be sent.
+    pub fn output_bytes(&self) -> Option<u64> {
+        self.sent.and(self.report.as_ref()).map(|report| report.output_bytes)
+    }
+
+    /// Leaves the checkpoint out of the results if `discard` matches its folder. Its upload
+    /// is cancelled only if the job succeeded, since a retry would need it.
+    pub fn discard_checkpoint(&mut self, discard: &Discard) {
+        let Some(Report { outcome, summary, .. }) = &mut self.report else { return };
+        let is_discarded = |path: &mut String| discard.matches(Path::new(path), true);
+        if let Some(path) = summary.checkpoint_path.take_if(is_discarded) {
+            let bytes = self.checkpoint.transfer().total_bytes;
+            let left = summary::left_behind(Path::new(&path), true, bytes, SkipReason::Discarded);
+            summary::add_left_behind(summary, [left]);
+            if *outcome == Outcome::Exited(0) {
+                self.checkpoint.clear();
+            }
+        }
+    }
+
+    /// Sends the archive at `draft` in place of the attempt's, unless that would take longer.
+    pub fn replace_outputs(&mut self, draft: &Path, repacked: &Repacked, discard: &Discard) {
+        let (Some(report), Some(sent)) = (&mut self.report, &mut self.sent) else { return };
+        if repacked.bytes >= report.output_bytes.saturating_sub(sent.output_bytes) {
+            return;
+        }
+        self.files.append_record(&RecordEntry::Repacked);
+        if fs::rename(draft, &self.files.archive).is_ok() {
+            self.is_repacked = true;
+            *sent = Sent { output_bytes: 0, must_restart: true, ..*sent };
+            report.output_bytes = repacked.bytes;
+            let discarded = summary::discarded(&repacked.discarded, discard);
+            summary::add_left_behind(&mut report.summary, discarded);
+            let kept = repacked.kept.iter().map(|(name, bytes)| (name.as_path(), *bytes));
+            report.summary.largest = summary::largest(kept);
+        }
+        self.files.append_record(&RecordEntry::Ended(report.clone()));
+    }
+
     fn take_report(&mut self) -> Option<Report> {
         let report = self.report.as_ref()?;
         let sent = self.sent?;

@@ -29,17 +29,15 @@ pub enum Route {
     Enrolled,
 }
 
-#[derive(Clone)]
 pub struct Endpoint {
     socket: Option<PathBuf>,
-    enrolment: Option<Enrolment>,
-    /// Shared with the connecting task, since the coordinator can send more addresses.
-    network: Arc<Mutex<Option<Network>>>,
+    pub enrolment: Option<Enrolment>,
+    /// The coordinator can send more addresses.
+    network: Mutex<Option<Network>>,
     /// Where those addresses are saved for the agent's next run.
     addresses_file: PathBuf,
 }
 
-#[derive(Clone)]
 struct Network {
     addresses: Vec<String>,
     identity: Identity,
@@ -59,7 +57,7 @@ impl Endpoint {
     pub fn new(route: Route, folder: &AgentDir) -> Result<Self, AgentError> {
         let addresses_file = folder.root.join("coordinators.json");
         if let Route::Socket(path) = route {
-            let network = Arc::default();
+            let network = Mutex::default();
             return Ok(Self { socket: Some(path), enrolment: None, network, addresses_file });
         }
         let path = folder.root.join(Enrolment::FILE);
@@ -74,12 +72,8 @@ impl Endpoint {
             identity: Identity { token: enrolment.token.clone(), key: folder.key()? },
             tls,
         };
-        let network = Arc::new(Some(network).into());
+        let network = Mutex::new(Some(network));
         Ok(Self { socket: None, enrolment: Some(enrolment), network, addresses_file })
-    }
-
-    pub fn enrolment(&self) -> Option<&Enrolment> {
-        self.enrolment.as_ref()
     }
 
     pub fn identity(&self) -> Option<Identity> {
@@ -104,10 +98,9 @@ impl Endpoint {
     }
 
     pub(super) fn addresses(&self) -> Vec<Address> {
-        let addresses =
-            lock(&self.network).as_ref().map(|it| it.addresses.clone()).unwrap_or_default();
-        let socket = self.socket.clone().map(Address::Socket);
-        socket.into_iter().chain(addresses.into_iter().map(Address::Tcp)).collect()
+        let network = lock(&self.network);
+        let remote = network.iter().flat_map(|it| it.addresses.clone()).map(Address::Tcp);
+        self.socket.clone().map(Address::Socket).into_iter().chain(remote).collect()
     }
 
     pub(super) fn max_retry_delay(&self) -> Duration {
@@ -147,10 +140,9 @@ fn is_loopback(address: &str) -> bool {
 fn pinned_connector(certificate: &str) -> Result<TlsConnector, BoxError> {
     let mut roots = RootCertStore::empty();
     roots.add(BASE64_STANDARD.decode(certificate)?.into())?;
-    let config =
-        ClientConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()))
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+    let provider = Arc::new(crypto::aws_lc_rs::default_provider());
+    let builder =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let config = builder.with_root_certificates(roots).with_no_client_auth();
     Ok(Arc::new(config).into())
 }

@@ -3,6 +3,7 @@
 mod delivery;
 mod endpoint;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
@@ -20,6 +21,7 @@ use tokio_tungstenite::tungstenite::{self, Message};
 pub use self::delivery::Deliveries;
 use self::endpoint::{Address, Transport};
 pub use self::endpoint::{Endpoint, Route};
+use crate::util::warn_once;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 const MIN_RETRY_DELAY: Duration = Duration::from_millis(20);
@@ -102,7 +104,7 @@ impl Sender {
 }
 
 /// Keeps a connection open until the receiver is dropped.
-pub fn open(endpoint: Endpoint) -> mpsc::Receiver<Event> {
+pub fn open(endpoint: Arc<Endpoint>) -> mpsc::Receiver<Event> {
     let (events, receiver) = mpsc::channel(8);
     tokio::spawn(async move {
         tokio::select! {
@@ -120,17 +122,16 @@ async fn connect_loop(endpoint: &Endpoint, events: &mpsc::Sender<Event>) {
     let mut short_link_delays = short_link_backoff.build();
     let mut refusal_delays = backoff(DELAY_AFTER_REFUSAL, DELAY_AFTER_REFUSAL).build();
     let mut delay = MIN_RETRY_DELAY;
+    let warning = |error: &LinkError| format!("no link to the coordinator: {error}");
     let mut last_warning = String::new();
     let mut successor = None;
     loop {
+        let reconnect = (|| connect_any(endpoint, endpoint.addresses()))
+            .retry(backoff(delay, endpoint.max_retry_delay()))
+            .notify(|error, _| warn_once(warning(error), &mut last_warning));
         let connected = match successor.take() {
             Some(connected) => Ok(connected),
-            None => {
-                (|| connect_any(endpoint, endpoint.addresses()))
-                    .retry(backoff(delay, endpoint.max_retry_delay()))
-                    .notify(|error, _| warn_once(error, &mut last_warning))
-                    .await
-            }
+            None => reconnect.await,
         };
         let Ok((address, socket)) = connected else { continue };
         let opened = Instant::now();
@@ -146,7 +147,7 @@ async fn connect_loop(endpoint: &Endpoint, events: &mpsc::Sender<Event>) {
         if opened.elapsed() > endpoint.max_retry_delay() {
             last_warning.clear();
         }
-        warn_once(&error, &mut last_warning);
+        warn_once(warning(&error), &mut last_warning);
         if opened.elapsed() >= SHORT_LINK {
             short_link_delays = short_link_backoff.build();
         }
@@ -164,14 +165,6 @@ async fn connect_loop(endpoint: &Endpoint, events: &mpsc::Sender<Event>) {
 fn backoff(min: Duration, max: Duration) -> ExponentialBuilder {
     let builder = ExponentialBuilder::new().with_jitter().without_max_times();
     builder.with_min_delay(min / 2).with_max_delay(max / 2)
-}
-
-fn warn_once(error: &LinkError, last_warning: &mut String) {
-    let warning = format!("no link to the coordinator: {error}");
-    if warning != *last_warning {
-        tracing::warn!("{warning}");
-        *last_warning = warning;
-    }
 }
 
 /// Tries all addresses concurrently, since a hung tunnel or coordinator accepts and never answers. A

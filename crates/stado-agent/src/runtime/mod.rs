@@ -1,7 +1,7 @@
 //! How a job's command is started, watched and stopped.
 //!
 //! A new runtime is a module beside [`process`] that implements [`Runtime`] and [`Execution`], and
-//! is listed in [`Runtimes`] and [`Handle`].
+//! is listed in [`select`] and [`Handle`].
 
 mod process;
 pub mod shell;
@@ -15,33 +15,15 @@ use serde::{Deserialize, Serialize};
 use stado_model::{Command, Outcome};
 use tokio::net::unix::pipe::Receiver;
 
-use self::process::ProcessRuntime;
 pub use self::process::{Children, ProcessTree};
 use crate::environment::Environment;
 
-/// The runtimes of this machine.
-pub struct Runtimes {
-    process: Arc<ProcessRuntime>,
+/// The runtime that this machine's jobs run in.
+pub fn select(children: Children) -> Arc<dyn Runtime> {
+    Arc::new(process::ProcessRuntime { children })
 }
 
-impl Runtimes {
-    pub fn new(children: Children) -> Self {
-        Self { process: Arc::new(ProcessRuntime { children }) }
-    }
-
-    /// The runtime that a new attempt runs in.
-    pub fn select(&self) -> Arc<dyn Runtime> {
-        self.process.clone()
-    }
-
-    /// Stops the jobs that an earlier run of the agent left running. Their folders are in
-    /// `attempts_dir`, by which a job is also found if its handle was never recorded.
-    pub async fn stop_leftovers(&self, handles: &[Handle], attempts_dir: &Path) {
-        let leaders = handles.iter().map(|Handle::Process(leader)| leader);
-        process::stop_leftovers(leaders, attempts_dir).await;
-    }
-}
-
+#[async_trait]
 pub trait Runtime: Send + Sync {
     /// Starts a command, and returns it with the pipe that it prints to.
     fn start(&self, launch: &Launch) -> Result<(Box<dyn Execution>, Receiver), StartError>;
@@ -51,6 +33,10 @@ pub trait Runtime: Send + Sync {
 
     /// The files that jobs have open for writing, by their paths on this machine. It blocks.
     fn files_open_for_writing(&self) -> Vec<PathBuf>;
+
+    /// Stops the jobs that an earlier run of the agent left running. Their folders are in
+    /// `attempts_dir`, by which a job is also found if its handle was never recorded.
+    async fn stop_leftovers(&self, handles: &[Handle], attempts_dir: &Path);
 }
 
 /// A started command, with everything that it starts. Dropping it stops nothing.

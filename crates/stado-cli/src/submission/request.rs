@@ -116,7 +116,7 @@ pub async fn prepare(
 fn read_batch_file(path: &Path) -> Result<(PackedTable, String)> {
     let file = TextFile::read(path).map_err(refused)?;
     let lines = batch_file::commands(&file).map_err(refused)?;
-    Ok((PackedTable::of_commands(&lines), lines.first().copied().unwrap_or_default().to_owned()))
+    Ok((PackedTable::from_commands(&lines), lines.first().copied().unwrap_or_default().to_owned()))
 }
 
 pub async fn send(session: &Session, request: &SubmitRequest) -> Result<Submitted> {

@@ -16,7 +16,7 @@ pub(crate) struct JobRow {
 
 /// Stores a table of numbers, such as the picks of a rerun.
 pub(crate) async fn store_numbers(objects: &Objects, numbers: &[u32]) -> io::Result<Table> {
-    let PackedTable { table, bytes } = PackedTable::of_picks(numbers);
+    let PackedTable { table, bytes } = PackedTable::from_picks(numbers);
     objects.put(&Key::table(&table.object), move |to| to.write_all(&bytes)).await?;
     Ok(table)
 }

@@ -16,8 +16,9 @@ use stado_protocol::link::{CHUNK_BYTES, Chunk, Stream};
 use tokio::sync::Notify;
 
 pub use self::saver::{Exit, LastSave, Saver};
+pub use self::scan::CheckpointDir;
 use crate::data::{AttemptDir, Download, Scratch};
-use crate::error::{DataError, blocking};
+use crate::error::{DataError, Result, blocking};
 use crate::util::lock;
 
 pub struct Checkpoint {
@@ -34,7 +35,7 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     /// Atomically replaces `dir` with the checkpoint to start from, if there is one.
-    pub async fn restore(&mut self, dir: &Path) -> Result<(), DataError> {
+    pub async fn restore(&mut self, dir: &Path) -> Result<()> {
         const ACTION: &str = "restore the checkpoint";
         let Some(download) = self.to_restore.take() else { return Ok(()) };
         let packed = download.wait().await?.to_owned();
@@ -103,12 +104,12 @@ impl Outbox {
         let mut slot = lock(&self.0);
         let upload = slot.as_mut().filter(|upload| upload.sent < upload.archive.bytes)?;
         let stream = Stream::Checkpoint(attempt, upload.archive.clone());
-        read_chunk(stream, &upload.file, &mut upload.sent, upload.archive.bytes)
-            .inspect_err(|error| {
-                tracing::warn!("cannot read the checkpoint of {attempt}: {error}");
-                *slot = None;
-            })
-            .ok()
+        let chunk = read_chunk(stream, &upload.file, &mut upload.sent, upload.archive.bytes);
+        if let Err(error) = &chunk {
+            tracing::warn!("cannot read the checkpoint of {attempt}: {error}");
+            *slot = None;
+        }
+        chunk.ok()
     }
 }
 

@@ -7,20 +7,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use stado_content::{ArchiveError, Destination, Unreadable, pack_checkpoint};
+use stado_content::{ArchiveError, Destination, Output, Unreadable, pack_checkpoint};
 use stado_core::Size;
 use stado_model::{Bundle, LeftBehind};
-use tokio::net::unix::pipe::Receiver;
-use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use super::Checkpoint;
-use super::scan::{self, OpenFiles, Scan};
-use crate::data::results::Provenance;
+use super::scan::{self, CheckpointDir, Scan};
 use crate::data::workdir::CLOCK_TICK;
 use crate::data::{Log, RecordEntry};
-use crate::error::DataError;
-use crate::runtime::{Execution, Runtime};
+use crate::error::{DataError, Result};
+use crate::runtime::Execution;
 
 /// The time between polls of the folder, and so the least time that it must stay unchanged.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -37,11 +34,11 @@ const WARN_AFTER: Duration = Duration::from_mins(5);
 const MAX_COMPARED_BYTES: u64 = 1 << 30;
 const ACTION: &str = "save the checkpoint";
 
+type Packed = Result<(Bundle, Vec<Unreadable>), ArchiveError>;
+
 pub struct Saver {
     pub checkpoint: Checkpoint,
-    dir: PathBuf,
-    provenance: Provenance,
-    open: OpenFiles,
+    folder: CheckpointDir,
     /// The content of the checkpoint's archive, if there is one.
     stored: Option<Arc<Scan>>,
     /// The last content that needs no save: what the job started with, or what was last packed or
@@ -89,18 +86,11 @@ impl Poll {
 }
 
 impl Saver {
-    /// `dir` must already contain the restored checkpoint.
-    pub async fn new(
-        checkpoint: Checkpoint,
-        dir: PathBuf,
-        provenance: Provenance,
-        runtime: Arc<dyn Runtime>,
-    ) -> Self {
+    /// `folder` must already contain the restored checkpoint.
+    pub async fn new(checkpoint: Checkpoint, folder: CheckpointDir) -> Self {
         let mut saver = Self {
             checkpoint,
-            dir,
-            provenance,
-            open: OpenFiles::new(runtime),
+            folder,
             stored: None,
             last_handled: None,
             restored: None,
@@ -119,20 +109,8 @@ impl Saver {
         saver
     }
 
-    /// Saves as the job runs, while also running [`Log::copy_from`], and returns when that does.
-    pub async fn run(&mut self, log: &mut Log, pipe: &mut Receiver) -> DataError {
-        let (problems, mut reported) = mpsc::unbounded_channel();
-        let mut saving = std::pin::pin!(self.save_loop(problems));
-        loop {
-            tokio::select! {
-                reason = log.copy_from(pipe) => return reason,
-                Some(problem) = reported.recv() => log.set_checkpoint_warning(problem),
-                never = &mut saving => match never {},
-            }
-        }
-    }
-
-    async fn save_loop(&mut self, problems: mpsc::UnboundedSender<Option<String>>) -> Infallible {
+    /// Saves as the job runs, and writes any problem to its log.
+    pub async fn run(&mut self, log: &Log) -> Infallible {
         let mut previous = Poll::NothingNew;
         let mut busy_polls = 0;
         let mut due = Instant::now();
@@ -175,14 +153,14 @@ impl Saver {
                 };
                 self.problem = Some(format!("the checkpoint is not being saved: {cause}"));
             }
-            let _ = problems.send(self.problem.clone());
+            log.set_checkpoint_warning(self.problem.clone());
             previous = now;
         }
     }
 
     /// Freezes the job, and records whether it is mid-write. The caller must stop it next.
     pub async fn before_stop(&mut self, execution: &dyn Execution) {
-        if !scan::is_empty(&self.dir) {
+        if !self.folder.is_empty() {
             execution.freeze();
             if let Poll::BeingWritten(file) = self.poll().await {
                 // Any prefix of a text file is useful.
@@ -193,15 +171,12 @@ impl Saver {
 
     /// The last save, after all of the job's processes have exited. With `save` false, it only
     /// scans the folder.
-    pub async fn finish(mut self, exit: Exit, save: bool, log: &mut Log) -> LastSave {
+    pub async fn finish(mut self, exit: Exit, save: bool, log: &Log) -> LastSave {
         // After a successful exit, every file is complete.
         if exit == Exit::Success {
-            self.open = OpenFiles::new(self.open.runtime.clone());
+            self.folder.forget_open_files();
         }
-        let open = self.open.clone();
-        let now =
-            self.inspect_folder(move |dir, provenance| Scan::read(dir, &open, provenance)).await;
-        let now = now.map(Arc::new);
+        let now = self.folder.inspect(|folder| folder.scan()).await.map(Arc::new);
         if let Some(scan) = now.clone().filter(|scan| save && self.is_new(scan)) {
             if let Some(reason) = self.why_incomplete(&scan, exit) {
                 let problem =
@@ -216,14 +191,11 @@ impl Saver {
             self.checkpoint.files.append_record(&RecordEntry::Checkpointed(archive));
         }
         let stored = self.stored.filter(|_| now.is_some());
-        let is_current = |stored: &Arc<Scan>| now.as_ref().is_some_and(|it| it.is_same(stored));
-        let files = |stored: &Arc<Scan>| {
-            stored.outputs.iter().map(|output| (output.name.clone(), output.bytes())).collect()
-        };
+        let is_current = stored.as_ref().zip(now.as_ref()).is_some_and(|(a, b)| a.is_same(b));
+        let file = |output: &Output| (output.name.clone(), output.bytes());
         LastSave {
-            has_unsaved_changes: self.open.leaves_any_out()
-                || !stored.as_ref().is_some_and(is_current),
-            stored: stored.as_ref().map(files),
+            has_unsaved_changes: self.folder.leaves_any_out() || !is_current,
+            stored: stored.map(|stored| stored.outputs.iter().map(file).collect()),
             left_out: now.map(|now| now.left_out.clone()).unwrap_or_default(),
             problem: self.problem,
         }
@@ -235,7 +207,7 @@ impl Saver {
         }
         match (exit, &self.interrupted) {
             (Exit::Abrupt, _) => Some("the job was killed or ran out of disk".to_owned()),
-            (Exit::Failure, Some(file)) if self.dir.join(file).exists() => {
+            (Exit::Failure, Some(file)) if self.folder.path.join(file).exists() => {
                 Some(format!("the job was stopped while it was writing {file:?}"))
             }
             _ => None,
@@ -254,16 +226,14 @@ impl Saver {
     }
 
     async fn poll(&mut self) -> Poll {
-        let mut open = self.open.clone();
         let stored = self.stored.clone();
-        let poll = move |dir: &Path, provenance: &Provenance| {
-            let written = open.being_written(dir, stored.as_deref());
-            Some((written, Scan::read(dir, &open, provenance), open))
+        let poll = move |mut folder: CheckpointDir| {
+            Some((folder.being_written(stored.as_deref()), folder.scan(), folder))
         };
-        let Some((written, scan, open)) = self.inspect_folder(poll).await else {
+        let Some((written, scan, folder)) = self.folder.inspect(poll).await else {
             return Poll::NothingNew;
         };
-        self.open = open;
+        self.folder = folder;
         match (scan.filter(|scan| self.is_new(scan)), written) {
             (None, _) => Poll::NothingNew,
             (Some(_), Some(file)) => Poll::BeingWritten(file),
@@ -283,19 +253,19 @@ impl Saver {
         let waiter = Arc::downgrade(&waiting);
         let draft = self.checkpoint.scratch.temp_path("checkpoint");
         let max_bytes = self.checkpoint.max_bytes;
-        let open = self.open.clone();
         let before = scan.clone();
-        let packed = self.inspect_folder(move |dir, provenance| {
+        let packed = self.folder.inspect(move |folder| {
             let is_wanted = || waiter.strong_count() > 0;
             let to = Destination { path: &draft.path, max_bytes, is_wanted: &is_wanted };
             let packed = pack_checkpoint(&before.outputs, &to);
-            let is_untouched = open.clone().being_written(dir, Some(&before)).is_none()
-                && Scan::read(dir, &open, provenance).is_some_and(|now| now.state == before.state);
+            let is_untouched = folder.clone().being_written(Some(&before)).is_none()
+                && folder.scan().is_some_and(|now| now.state == before.state);
             is_untouched.then_some((packed, draft))
         });
         let Some((packed, draft)) = packed.await else { return false };
         if packed.as_ref().is_err_and(|it| it.write_failure() == Some(ErrorKind::FileTooLarge)) {
-            let (size, limit) = (Size::bytes(scan.bytes), Size::bytes(max_bytes));
+            let size = Size::bytes(scan.bytes);
+            let limit = Size::bytes(max_bytes);
             self.problem = Some(format!(
                 "the checkpoint is not saved: its {size} are over storage.max_outputs ({limit})"
             ));
@@ -310,11 +280,7 @@ impl Saver {
         true
     }
 
-    fn enqueue(
-        &mut self,
-        packed: Result<(Bundle, Vec<Unreadable>), ArchiveError>,
-        draft: &Path,
-    ) -> Result<(), DataError> {
+    fn enqueue(&mut self, packed: Packed, draft: &Path) -> Result<()> {
         let (archive, unreadable) = packed.map_err(DataError::archive(ACTION))?;
         if let Some((output, error)) = unreadable.into_iter().next() {
             let action = format!("{ACTION}: {:?}", output.name);
@@ -333,19 +299,6 @@ impl Saver {
 
     async fn content_hash(&self, scan: &Arc<Scan>) -> Option<Bundle> {
         let scan = scan.clone();
-        self.inspect_folder(move |_, _| scan.content_hash().ok()).await
-    }
-
-    /// Runs `work` on a blocking thread, unless the folder is empty.
-    async fn inspect_folder<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Path, &Provenance) -> Option<T> + Send + 'static,
-    ) -> Option<T> {
-        if scan::is_empty(&self.dir) {
-            return None;
-        }
-        let dir = self.dir.clone();
-        let provenance = self.provenance.clone();
-        tokio::task::spawn_blocking(move || work(&dir, &provenance)).await.ok()?
+        self.folder.inspect(move |_| scan.content_hash().ok()).await
     }
 }

@@ -1,8 +1,7 @@
-//! Inspects a checkpoint folder from outside the job that writes it. Everything here blocks.
+//! Inspects a checkpoint folder from outside the job that writes it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, Metadata};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -16,6 +15,7 @@ use walkdir::WalkDir;
 use crate::data::results::summary::left_behind;
 use crate::data::results::{Provenance, SkipReason};
 use crate::runtime::Runtime;
+use crate::util::hash;
 
 /// A file that stays open for so long, and grows by less than this, is not a save in progress.
 const IDLE_TIME: Duration = Duration::from_secs(8);
@@ -36,11 +36,14 @@ pub struct Scan {
     pub left_out: Vec<LeftBehind>,
 }
 
-/// The files that a job keeps open for writing, and for how long they have been.
+/// A job's checkpoint folder, with the files in it that the job keeps open for writing. Its methods
+/// block, so they are called through [`inspect`](Self::inspect).
 #[derive(Clone)]
-pub struct OpenFiles {
-    pub runtime: Arc<dyn Runtime>,
-    /// When each file last grew much, and its size then.
+pub struct CheckpointDir {
+    pub path: PathBuf,
+    provenance: Provenance,
+    runtime: Arc<dyn Runtime>,
+    /// When each open file last grew much, and its size then.
     since: HashMap<PathBuf, (SystemTime, u64)>,
     /// The open files that no longer delay a save.
     idle: HashMap<PathBuf, Idle>,
@@ -53,13 +56,31 @@ enum Idle {
     LeftOut,
 }
 
-impl OpenFiles {
-    pub fn new(runtime: Arc<dyn Runtime>) -> Self {
-        Self { runtime, since: HashMap::new(), idle: HashMap::new() }
+impl CheckpointDir {
+    pub fn new(path: PathBuf, provenance: Provenance, runtime: Arc<dyn Runtime>) -> Self {
+        Self { path, provenance, runtime, since: HashMap::new(), idle: HashMap::new() }
+    }
+
+    /// Runs `work` on a blocking thread, with a copy of this, unless the folder is empty.
+    pub async fn inspect<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Self) -> Option<T> + Send + 'static,
+    ) -> Option<T> {
+        let folder = (!self.is_empty()).then(|| self.clone())?;
+        tokio::task::spawn_blocking(move || work(folder)).await.ok()?
+    }
+
+    /// Fast enough to call outside a blocking thread.
+    pub fn is_empty(&self) -> bool {
+        match fs::read_dir(&self.path) {
+            Ok(mut entries) => entries.next().is_none(),
+            Err(error) => matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory),
+        }
     }
 
     /// Returns a file that is being written now. `saved` is the last checkpoint.
-    pub fn being_written(&mut self, dir: &Path, saved: Option<&Scan>) -> Option<PathBuf> {
+    pub fn being_written(&mut self, saved: Option<&Scan>) -> Option<PathBuf> {
+        let dir = &self.path;
         let open = open_for_writing(&*self.runtime, dir);
         self.since.retain(|name, _| open.contains(name));
         self.idle.retain(|name, _| open.contains(name));
@@ -92,21 +113,17 @@ impl OpenFiles {
     pub fn leaves_any_out(&self) -> bool {
         self.idle.values().any(|idle| *idle == Idle::LeftOut)
     }
-}
 
-fn has_finished_a_file(dir: &Path, open: &BTreeSet<PathBuf>, after: SystemTime) -> bool {
-    WalkDir::new(dir).min_depth(1).into_iter().flatten().any(|entry| {
-        let name = entry.path().strip_prefix(dir).unwrap_or(entry.path());
-        let is_finished = !entry.file_type().is_dir() && !open.contains(name) && !is_log(name);
-        is_finished && entry.metadata().is_ok_and(|it| it.modified().is_ok_and(|time| time > after))
-    })
-}
+    /// Treats every file as complete from now on.
+    pub fn forget_open_files(&mut self) {
+        self.since.clear();
+        self.idle.clear();
+    }
 
-impl Scan {
     /// Returns `None` if the folder contains no file.
-    pub fn read(dir: &Path, open: &OpenFiles, provenance: &Provenance) -> Option<Self> {
-        let dir = dir.canonicalize().ok()?;
-        let mut scan = Self::default();
+    pub fn scan(&self) -> Option<Scan> {
+        let dir = self.path.canonicalize().ok()?;
+        let mut scan = Scan::default();
         let mut found = Vec::new();
         let mut folders = vec![PathBuf::new()];
         while let Some(folder) = folders.pop() {
@@ -116,10 +133,10 @@ impl Scan {
             }
             for child in children.into_iter().flatten().flatten() {
                 let name = folder.join(child.file_name());
-                let idle = open.idle.get(&name).copied();
+                let idle = self.idle.get(&name).copied();
                 let inspected = match idle {
                     Some(Idle::LeftOut) => Err(SkipReason::StillOpen),
-                    _ => inspect(&dir, &name, provenance),
+                    _ => self.source(&dir, &name),
                 };
                 match inspected {
                     Ok((source, metadata)) => {
@@ -140,6 +157,44 @@ impl Scan {
         scan.state.or(scan.logs).map(|_| scan)
     }
 
+    /// A symlink within the folder is kept, since scripts often point one at their latest step.
+    fn source(&self, dir: &Path, name: &Path) -> Result<(Source, Metadata), SkipReason> {
+        let mut path = dir.join(name);
+        let mut metadata = path.symlink_metadata().map_err(|_| SkipReason::Unreadable)?;
+        if metadata.is_symlink() {
+            let real = path.canonicalize().map_err(|_| SkipReason::DeadLink)?;
+            if let Ok(inside) = real.strip_prefix(dir) {
+                let up = name.iter().skip(1).map(|_| "..".as_ref());
+                let computed = Path::new(".").iter().chain(up).chain(inside).collect();
+                let own = path.read_link().ok().filter(|target| is_inner_link(name, target));
+                return Ok((Source::Link(own.unwrap_or(computed)), metadata));
+            }
+            metadata = real.metadata().map_err(|_| SkipReason::Unreadable)?;
+            self.provenance.check_target(&real, &metadata)?;
+            if metadata.is_dir() {
+                return Err(SkipReason::LinkOutsideCheckpoint);
+            }
+            path = real;
+        }
+        if metadata.is_dir() {
+            Ok((Source::Folder(path), metadata))
+        } else if metadata.is_file() {
+            Ok((Source::File { path, bytes: metadata.len() }, metadata))
+        } else {
+            Err(SkipReason::SpecialFile)
+        }
+    }
+}
+
+fn has_finished_a_file(dir: &Path, open: &BTreeSet<PathBuf>, after: SystemTime) -> bool {
+    WalkDir::new(dir).min_depth(1).into_iter().flatten().any(|entry| {
+        let name = entry.path().strip_prefix(dir).unwrap_or(entry.path());
+        let is_finished = !entry.file_type().is_dir() && !open.contains(name) && !is_log(name);
+        is_finished && entry.metadata().is_ok_and(|it| it.modified().is_ok_and(|time| time > after))
+    })
+}
+
+impl Scan {
     /// A hash of the names and bytes, without the times. It reads every file.
     pub fn content_hash(&self) -> io::Result<Bundle> {
         let mut outputs: Vec<_> = self.outputs.iter().collect();
@@ -147,7 +202,7 @@ impl Scan {
         let mut digest = Digest::default();
         for Output { name, source } in outputs {
             let hash = match source {
-                Source::File { path, .. } => Digest::of_file(path)?.finish().sha256,
+                Source::File { path, .. } => Digest::from_file(path)?.finish().sha256,
                 Source::Link(target) => format!("{target:?}"),
                 Source::Folder(_) => String::new(),
             };
@@ -161,44 +216,11 @@ impl Scan {
     }
 
     fn count(&mut self, name: &Path, file: &Metadata, is_log: bool) {
-        let mut hasher = DefaultHasher::new();
         // A program can set the mtime, but not the ctime.
-        (name, file.ino(), file.len(), file.ctime(), file.ctime_nsec()).hash(&mut hasher);
+        let stamp = hash((name, file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
         let digest = if is_log { &mut self.logs } else { &mut self.state };
         // A sum, since entries come in no set order.
-        *digest = Some(digest.unwrap_or(0).wrapping_add(hasher.finish()));
-    }
-}
-
-/// A symlink within the folder is kept, since scripts often point one at their latest step.
-fn inspect(
-    dir: &Path,
-    name: &Path,
-    provenance: &Provenance,
-) -> Result<(Source, Metadata), SkipReason> {
-    let mut path = dir.join(name);
-    let mut metadata = path.symlink_metadata().map_err(|_| SkipReason::Unreadable)?;
-    if metadata.is_symlink() {
-        let real = path.canonicalize().map_err(|_| SkipReason::DeadLink)?;
-        if let Ok(inside) = real.strip_prefix(dir) {
-            let up = name.iter().skip(1).map(|_| "..".as_ref());
-            let computed = Path::new(".").iter().chain(up).chain(inside).collect();
-            let own = path.read_link().ok().filter(|target| is_inner_link(name, target));
-            return Ok((Source::Link(own.unwrap_or(computed)), metadata));
-        }
-        metadata = real.metadata().map_err(|_| SkipReason::Unreadable)?;
-        provenance.check_target(&real, &metadata)?;
-        if metadata.is_dir() {
-            return Err(SkipReason::LinkOutsideCheckpoint);
-        }
-        path = real;
-    }
-    if metadata.is_dir() {
-        Ok((Source::Folder(path), metadata))
-    } else if metadata.is_file() {
-        Ok((Source::File { path, bytes: metadata.len() }, metadata))
-    } else {
-        Err(SkipReason::SpecialFile)
+        *digest = Some(digest.unwrap_or(0).wrapping_add(stamp));
     }
 }
 
@@ -226,11 +248,4 @@ fn open_for_writing(runtime: &dyn Runtime, dir: &Path) -> BTreeSet<PathBuf> {
     let name =
         |file: PathBuf| Some(file.strip_prefix(&dir).ok().filter(|_| file.is_file())?.to_owned());
     files.filter_map(name).filter(|name| !is_log(name)).collect()
-}
-
-/// Fast enough to call outside a blocking thread.
-pub fn is_empty(dir: &Path) -> bool {
-    let is_missing =
-        |error: io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
-    fs::read_dir(dir).map_or_else(is_missing, |mut entries| entries.next().is_none())
 }

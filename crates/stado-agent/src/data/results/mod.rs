@@ -9,11 +9,10 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use stado_content::{ArchiveError, Destination, Discard, Output, Source, pack_outputs};
+use stado_content::{ArchiveError, Destination, Output, Source, pack_outputs};
 use stado_core::Size;
-use stado_model::{LeftBehind, ResultSummary};
+use stado_model::{LeftBehind, Outcome, Report, ResultSummary};
 
-use self::selection::Selection;
 pub use self::summary::SkipReason;
 use crate::data::scratch;
 use crate::data::workdir::is_environment;
@@ -54,71 +53,26 @@ pub struct Plan {
     pub summary: ResultSummary,
 }
 
-pub struct Packed {
-    /// The size of the archive, which does not exist if this is zero.
-    pub bytes: u64,
-    pub summary: ResultSummary,
-    /// Why some files did not fit.
-    pub overflow: Option<String>,
-}
-
-impl Sources {
-    pub fn plan(&self, discard: &Discard) -> Plan {
-        let mut selection = Selection::new(self, discard);
-        let checkpoint = self.checkpoint.as_ref();
-        let wanted_name = checkpoint.and_then(|it| it.name.as_deref()).unwrap_or(CHECKPOINT_FOLDER);
-        // A checkpoint is fetched as one, so if part of it is discarded, the rest goes as outputs.
-        let stored = checkpoint.and_then(|it| it.stored.as_ref()).filter(|files| {
-            let folder = Path::new(wanted_name);
-            files.iter().all(|(name, _)| !discard.matches(&folder.join(name), false))
-        });
-        selection.stored_checkpoint = stored.and(checkpoint).map(|it| it.dir.as_path());
-        selection.add_folder(Path::new(""), &self.outputs);
-        selection.add_working_folder();
-        let name = selection.free_name(wanted_name);
-        if let Some(CheckpointFiles { dir, name: None, .. }) =
-            checkpoint.filter(|_| stored.is_none())
-        {
-            selection.add_folder(&name, dir);
-        }
-
-        let warnings = std::mem::take(&mut selection.warnings);
-        let (mut outputs, left) = selection.finish();
-        if outputs.iter().all(|output| matches!(output.source, Source::Folder(_))) {
-            outputs.clear();
-        }
-        let files = outputs.iter().map(|output| (output.name.as_path(), output.bytes()));
-        let in_checkpoint = name.join("*");
-        let stored_files = stored.into_iter().flatten().map(|(_, bytes)| (&*in_checkpoint, *bytes));
-        let mut summary = ResultSummary {
-            largest: summary::largest(files.chain(stored_files)),
-            checkpoint_path: stored.map(|_| name.to_string_lossy().into_owned()),
-            warnings,
-            ..ResultSummary::default()
-        };
-        summary::add_left_behind(&mut summary, left);
-        Plan { outputs, summary }
-    }
-}
-
 impl Plan {
-    /// If not everything fits the limit or the disk, the smallest files are packed.
-    pub fn pack(self, to: &Destination) -> Result<Packed, ArchiveError> {
+    /// If not everything fits the limit or the disk, the smallest files are packed, and a job that
+    /// succeeded is rejected. No archive is written if there is no file.
+    pub fn pack(self, mut outcome: Outcome, to: &Destination) -> Result<Report, ArchiveError> {
         let Self { mut outputs, mut summary } = self;
         let mut packed = pack(&outputs, to);
-        let mut overflow = None;
-        if let Some((room, reason)) = packed.as_ref().err().and_then(|error| size_limit(error, to))
-        {
-            let total = Size::bytes(outputs.iter().map(Output::bytes).sum());
-            overflow = Some(format!("its results come to {total}, which is {reason}"));
+        if let Some((room, reason)) = packed.as_ref().err().and_then(|it| size_limit(it, to)) {
+            if outcome == Outcome::Exited(0) {
+                let total = Size::bytes(outputs.iter().map(Output::bytes).sum());
+                outcome =
+                    Outcome::Rejected(format!("its results come to {total}, which is {reason}"));
+            }
             let left = keep_smallest(&mut outputs, room, &reason);
             summary::add_left_behind(&mut summary, left);
             summary.largest = summary::largest(outputs.iter().map(|it| (&*it.name, it.bytes())));
             packed = pack(&outputs, to);
         }
-        let (bytes, unreadable) = packed?;
+        let (output_bytes, unreadable) = packed?;
         summary::add_left_behind(&mut summary, unreadable);
-        Ok(Packed { bytes, summary, overflow })
+        Ok(Report { output_bytes, summary, ..Report::new(outcome) })
     }
 }
 

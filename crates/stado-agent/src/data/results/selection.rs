@@ -7,9 +7,9 @@ use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
 use stado_content::{Discard, Output, Source};
-use stado_model::LeftBehind;
+use stado_model::ResultSummary;
 
-use super::{SkipReason, Sources, WrittenFiles, summary};
+use super::{CHECKPOINT_FOLDER, CheckpointFiles, Plan, SkipReason, Sources, WrittenFiles, summary};
 use crate::data::workdir::PYCACHE;
 use crate::util::walk;
 
@@ -21,15 +21,14 @@ const MAX_DEPTH: usize = 200;
 /// Symlinks to folders that contain symlinks can multiply a few files without bound.
 const MAX_FOLDER_SYMLINKS: usize = 1000;
 
-pub struct Selection<'a> {
+struct Selection<'a> {
     sources: &'a Sources,
     discard: &'a Discard,
     /// A folder that is returned as the checkpoint, and so is skipped.
-    pub stored_checkpoint: Option<&'a Path>,
+    stored_checkpoint: Option<&'a Path>,
     outputs: BTreeMap<PathBuf, Source>,
     /// The size of what was skipped, by its name, whether it is a folder, and the reason.
     skipped: BTreeMap<(PathBuf, bool, SkipReason), u64>,
-    pub warnings: Vec<String>,
     /// The real paths of the folders whose symlinks are being followed.
     following: Vec<PathBuf>,
     folder_links: usize,
@@ -44,21 +43,54 @@ enum Via {
     Symlink,
 }
 
-impl<'a> Selection<'a> {
-    pub fn new(sources: &'a Sources, discard: &'a Discard) -> Self {
-        Self {
-            sources,
+impl Sources {
+    pub fn plan(&self, discard: &Discard) -> Plan {
+        let checkpoint = self.checkpoint.as_ref();
+        let wanted_name = checkpoint.and_then(|it| it.name.as_deref()).unwrap_or(CHECKPOINT_FOLDER);
+        // A checkpoint is fetched as one, so if part of it is discarded, the rest goes as outputs.
+        let stored = checkpoint.and_then(|it| it.stored.as_ref()).filter(|files| {
+            let folder = Path::new(wanted_name);
+            files.iter().all(|(name, _)| !discard.matches(&folder.join(name), false))
+        });
+        let mut selection = Selection {
+            sources: self,
             discard,
-            stored_checkpoint: None,
+            stored_checkpoint: stored.and(checkpoint).map(|it| it.dir.as_path()),
             outputs: BTreeMap::new(),
             skipped: BTreeMap::new(),
-            warnings: Vec::new(),
             following: Vec::new(),
             folder_links: 0,
+        };
+        selection.add_folder(Path::new(""), &self.outputs);
+        let warnings = Vec::from_iter(selection.add_working_folder());
+        let name = free_name(wanted_name, |name| contains(&selection.outputs, name));
+        if let (None, Some(CheckpointFiles { dir, name: None, .. })) = (stored, checkpoint) {
+            selection.add_folder(&name, dir);
         }
-    }
 
-    pub fn add_folder(&mut self, name: &Path, dir: &Path) {
+        // The map's order puts each folder before its contents.
+        let outputs = selection.outputs.into_iter().map(|(name, source)| Output { name, source });
+        let mut outputs: Vec<_> = outputs.collect();
+        if outputs.iter().all(|output| matches!(output.source, Source::Folder(_))) {
+            outputs.clear();
+        }
+        let files = outputs.iter().map(|output| (output.name.as_path(), output.bytes()));
+        let in_checkpoint = name.join("*");
+        let stored_files = stored.into_iter().flatten().map(|(_, bytes)| (&*in_checkpoint, *bytes));
+        let largest = summary::largest(files.chain(stored_files));
+        let checkpoint_path = stored.map(|_| name.to_string_lossy().into_owned());
+        let mut summary =
+            ResultSummary { largest, checkpoint_path, warnings, ..Default::default() };
+        let left = selection.skipped.into_iter().map(|((name, is_folder, reason), bytes)| {
+            summary::left_behind(&name, is_folder, bytes, reason)
+        });
+        summary::add_left_behind(&mut summary, left);
+        Plan { outputs, summary }
+    }
+}
+
+impl Selection<'_> {
+    fn add_folder(&mut self, name: &Path, dir: &Path) {
         if dir.is_symlink() {
             self.follow(name, dir);
         } else if dir.exists() {
@@ -66,16 +98,16 @@ impl<'a> Selection<'a> {
         }
     }
 
-    pub fn add_working_folder(&mut self) {
+    /// Returns a warning if a file had to be renamed.
+    fn add_working_folder(&mut self) -> Option<String> {
         let WrittenFiles { root, workdir, paths } = &self.sources.written;
         let mut own = std::mem::take(&mut self.outputs);
         let provenance = &self.sources.provenance;
-        for written in paths {
+        for written in paths.iter().filter(|path| path.iter().all(|part| part != PYCACHE)) {
             let path = root.join(written);
             let folders = written.ancestors().skip(1).filter(|folder| !workdir.starts_with(folder));
             let exclusion = |folder| Some((folder, provenance.exclusion(&root.join(folder))?));
             match folders.filter_map(exclusion).last() {
-                _ if written.iter().any(|part| part == PYCACHE) => {}
                 Some((folder, reason)) => {
                     self.skip(&result_name(folder, workdir), true, size_of(&path), reason)
                 }
@@ -84,7 +116,7 @@ impl<'a> Selection<'a> {
         }
         let clash_folder =
             free_name(CLASH_FOLDER, |name| contains(&own, name) || contains(&self.outputs, name));
-        let mut moved = Vec::new();
+        let mut first_moved = None;
         for (name, source) in std::mem::take(&mut self.outputs) {
             let is_file = |name: &Path| matches!(own.get(name), Some(Source::File { .. }));
             let clashes = name.ancestors().any(is_file)
@@ -93,32 +125,16 @@ impl<'a> Selection<'a> {
                 own.entry(name).or_insert(source);
             } else if !own.get(&name).is_some_and(|other| is_same(other, &source)) {
                 own.insert(clash_folder.join(&name), source);
-                moved.push(name);
+                first_moved.get_or_insert(name);
             }
         }
-        if let Some(first) = moved.first() {
-            self.warnings.push(format!(
-                "{} is in both $STADO_OUTPUT_DIR and the working folder; the working folder's is \
-                 under {}/",
-                first.display(),
-                clash_folder.display()
-            ));
-        }
         self.outputs = own;
-    }
-
-    /// `name`, or a variant of it under which nothing has been selected.
-    pub fn free_name(&self, name: &str) -> PathBuf {
-        free_name(name, |name| contains(&self.outputs, name))
-    }
-
-    /// Returns the outputs, each folder before its contents, and what was skipped.
-    pub fn finish(self) -> (Vec<Output>, Vec<LeftBehind>) {
-        let outputs = self.outputs.into_iter().map(|(name, source)| Output { name, source });
-        let left = self.skipped.into_iter().map(|((name, is_folder, reason), bytes)| {
-            summary::left_behind(&name, is_folder, bytes, reason)
-        });
-        (outputs.collect(), left.collect())
+        Some(format!(
+            "{} is in both $STADO_OUTPUT_DIR and the working folder; the working folder's is \
+             under {}/",
+            first_moved?.display(),
+            clash_folder.display()
+        ))
     }
 
     fn add(&mut self, name: &Path, path: &Path, via: Via) {

@@ -30,7 +30,7 @@ pub fn discarded(files: &[(PathBuf, u64)], discard: &Discard) -> Vec<LeftBehind>
 }
 
 /// Adds to the files that were left behind. Only the largest are listed, and the rest are counted.
-pub fn add_left_behind(summary: &mut ResultSummary, more: Vec<LeftBehind>) {
+pub fn add_left_behind(summary: &mut ResultSummary, more: impl IntoIterator<Item = LeftBehind>) {
     let all = &mut summary.left_behind;
     all.extend(more);
     // What the user chose to discard must not crowd out the rest.
@@ -74,7 +74,7 @@ pub enum SkipReason {
     LinkToCache,
     #[error("a link to a folder outside the checkpoint")]
     LinkOutsideCheckpoint,
-    #[error("a link to a folder that holds it")]
+    #[error("a link to a folder that contains it")]
     LinkLoop,
     #[error("a link to an input")]
     LinkToInput,

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use stado_model::{BatchId, Bundle};
+use stado_model::BatchId;
 use stado_protocol::link::AgentJob;
 use tokio::sync::watch;
 
@@ -25,7 +25,7 @@ pub use self::snapshot::{CLOCK_TICK, PYCACHE, is_environment};
 use crate::data::cache::ContentCache;
 use crate::data::inputs::Inputs;
 use crate::data::{AgentDir, Downloads, Scratch, TempPath, agent_dir};
-use crate::error::{DataError, blocking};
+use crate::error::{DataError, Result, blocking};
 use crate::util::dir_entries;
 
 const EVICTION_INTERVAL: Duration = Duration::from_hours(1);
@@ -43,7 +43,7 @@ pub struct Workdirs {
 }
 
 /// The outcome of filling a template, once that has ended.
-type Filled = watch::Receiver<Option<Result<(), DataError>>>;
+type Filled = watch::Receiver<Option<Result<()>>>;
 
 /// A reference to a template, which is deleted when the last one is dropped.
 #[derive(Clone)]
@@ -65,7 +65,7 @@ impl Workdirs {
         let restored = setup::restore(&folder.prepared, &scratch).into_iter();
         let templates = restored.map(|(id, root, state)| {
             let filled = watch::channel(Some(Ok(()))).1;
-            (id.clone(), Workdir::new(id, root, state, filled, &scratch))
+            (id.clone(), Workdir::new(id, root, state, filled))
         });
         Self {
             templates: templates.collect(),
@@ -86,7 +86,7 @@ impl Workdirs {
                 Some(_) => self.scratch.temp_path_in(&self.prepared, &batch.to_string()),
                 None => self.scratch.temp_path(&batch.to_string()),
             };
-            Workdir::create(id.clone(), root, self.cache.clone(), &self.scratch)
+            Workdir::create(id.clone(), root, self.cache.clone())
         });
         template.inputs = (!spec.inputs.is_empty()).then(|| self.inputs_of(spec));
         self.templates.insert(id, template.clone());
@@ -118,7 +118,7 @@ impl Workdirs {
 
     pub fn discard(&mut self, batch: BatchId) {
         for (_, template) in self.templates.extract_if(.., |id, _| id.batch == batch) {
-            template.forget_setup();
+            template.retire();
         }
     }
 
@@ -146,38 +146,34 @@ impl Drop for Workdirs {
 }
 
 impl Workdir {
-    fn new(
-        id: TemplateId,
-        root: TempPath,
-        state: SetupState,
-        filled: Filled,
-        scratch: &Scratch,
-    ) -> Self {
-        let pool = Arc::new(CopyPool::new(root, &id, scratch.clone()));
-        let setup = id.setup.is_some().then(|| Arc::new(Setup::new(id, &pool.root, state)));
-        let (is_retired, is_awaited) = Default::default();
-        Self { setup, pool, is_retired, inputs: None, filled, is_awaited }
+    fn new(id: TemplateId, root: TempPath, state: SetupState, filled: Filled) -> Self {
+        Self {
+            setup: id.setup.is_some().then(|| Arc::new(Setup::new(id.clone(), &root, state))),
+            pool: Arc::new(CopyPool::new(root, id)),
+            is_retired: Arc::default(),
+            inputs: None,
+            filled,
+            is_awaited: Arc::default(),
+        }
     }
 
-    fn create(id: TemplateId, root: TempPath, cache: ContentCache, scratch: &Scratch) -> Self {
+    fn create(id: TemplateId, root: TempPath, cache: ContentCache) -> Self {
         let (sender, filled) = watch::channel(None);
-        let bundle = id.bundle.clone();
-        let workdir = Self::new(id, root, SetupState::Pending, filled, scratch);
-        let pool = workdir.pool.clone();
+        let workdir = Self::new(id, root, SetupState::Pending, filled);
+        let fill = fill_template(workdir.pool.clone(), cache);
         tokio::spawn(async move {
-            tokio::select! {
-                            outcome = fill_template(pool, bundle, cache) => {
-             sender.send_replace(Some(outcome));
-            }
-                            () = sender.closed() => {}
-                        }
+            let outcome = tokio::select! {
+                outcome = fill => outcome,
+                () = sender.closed() => return,
+            };
+            sender.send_replace(Some(outcome));
         });
         workdir
     }
 
-    pub async fn ready(&mut self) -> Result<PathBuf, DataError> {
-        let filled =
-            self.filled.wait_for(Option::is_some).await.ok().and_then(|filled| filled.clone());
+    pub async fn ready(&self) -> Result<PathBuf> {
+        let mut filled = self.filled.clone();
+        let filled = filled.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
         filled.unwrap_or(Err(DataError::WorkdirNotMade))?;
         if let Some(inputs) = &self.inputs {
             inputs.ready().await?;
@@ -192,7 +188,7 @@ impl Workdir {
 
     /// Lends a copy or, to a batch's only job, the template itself. After a restart of the agent,
     /// that job continues there with what it has written.
-    pub async fn take_folder(&self, in_template: bool) -> Result<JobFolder, DataError> {
+    pub async fn take_folder(&self, in_template: bool) -> Result<JobFolder> {
         if !in_template {
             return self.pool.take_copy().await;
         }
@@ -203,10 +199,6 @@ impl Workdir {
     /// Makes the batch's later jobs start from a new template, and a new run of the setup.
     pub fn retire(&self) {
         self.is_retired.store(true, Ordering::Relaxed);
-        self.forget_setup();
-    }
-
-    fn forget_setup(&self) {
         if let Some(setup) = &self.setup {
             setup.unmark();
         }
@@ -220,16 +212,12 @@ impl Workdir {
     }
 }
 
-async fn fill_template(
-    pool: Arc<CopyPool>,
-    bundle: Option<Bundle>,
-    cache: ContentCache,
-) -> Result<(), DataError> {
+async fn fill_template(pool: Arc<CopyPool>, cache: ContentCache) -> Result<()> {
     const ACTION: &str = "make the working folder";
-    let Some(bundle) = bundle else {
+    let Some(bundle) = &pool.id.bundle else {
         return fs::create_dir_all(pool.template_workdir()).map_err(DataError::io(ACTION));
     };
-    let fetched = cache.fetch(&bundle, "working folder").await?;
+    let fetched = cache.fetch(bundle, "working folder").await?;
     // The closure owns the pool and the parts, so neither is deleted while it runs.
     let unpack = move || cache.unpack_workdir(&fetched, &pool.template_workdir());
     blocking(move || unpack().map_err(DataError::archive(ACTION))).await

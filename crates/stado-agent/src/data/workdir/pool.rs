@@ -1,8 +1,8 @@
 //! Gives each job a working folder of its own, as the setup left it.
 //!
 //! No job of a sweep runs in the folder that the setup ran in, the template. There is one copy for
-//! each concurrent job, and what a job changed is undone for the next. This needs
-//! no privileges and no support from the file system.
+//! each concurrent job, and what a job changed is undone for the next. This needs no privileges and
+//! no support from the file system.
 //!
 //! The working folder is two levels down in a template or a copy, so that `..` and `../..` are the
 //! job's own too.
@@ -20,9 +20,9 @@ use tokio::sync::OnceCell;
 use super::relocate::Relocation;
 use super::setup::{TEMPLATE_FOLDER, TemplateId};
 use super::snapshot::{Changes, Entry, PYCACHE, Snapshot, Stamps};
+use crate::data::TempPath;
 use crate::data::results::WrittenFiles;
-use crate::data::{Scratch, TempPath};
-use crate::error::{DataError, blocking};
+use crate::error::{DataError, Result, blocking};
 use crate::os::{self, DiskSpace};
 use crate::util::lock;
 
@@ -40,10 +40,7 @@ pub struct CopyPool {
     /// The folder that contains the template and its copies.
     pub root: TempPath,
     template_path: PathBuf,
-    /// The working folder's path within the template or a copy.
-    relative_workdir: PathBuf,
-    has_setup: bool,
-    scratch: Scratch,
+    pub id: TemplateId,
     template: OnceCell<Arc<Template>>,
     idle: Mutex<Vec<Instance>>,
     /// Locked while a copy is made, so that the free disk is not counted twice.
@@ -55,7 +52,6 @@ pub struct CopyPool {
 
 struct Template {
     snapshot: Snapshot,
-    stamps: Stamps,
     /// A folder for `PYTHONPATH`, if this is a Python project, which may be installed as editable.
     python_hook: Option<PathBuf>,
 }
@@ -79,13 +75,11 @@ pub struct JobFolder {
 }
 
 impl CopyPool {
-    pub fn new(root: TempPath, id: &TemplateId, scratch: Scratch) -> Self {
+    pub fn new(root: TempPath, id: TemplateId) -> Self {
         Self {
             template_path: root.path.join(TEMPLATE_FOLDER),
             root,
-            relative_workdir: id.workdir.clone(),
-            has_setup: id.setup.is_some(),
-            scratch,
+            id,
             template: OnceCell::new(),
             idle: Mutex::default(),
             copying: tokio::sync::Mutex::default(),
@@ -95,24 +89,21 @@ impl CopyPool {
     }
 
     pub fn template_workdir(&self) -> PathBuf {
-        self.template_path.join(&self.relative_workdir)
+        self.template_path.join(&self.id.workdir)
     }
 
     /// Lends the template itself, to a job that no other will follow. Files that changed after
-    /// `set_up_at` count as written by the job.
-    pub async fn take_template(
-        self: &Arc<Self>,
-        set_up_at: Option<SystemTime>,
-    ) -> Result<JobFolder, DataError> {
-        let template = self.template(set_up_at).await?;
+    /// `until` count as written by the job.
+    pub async fn take_template(self: &Arc<Self>, until: Option<SystemTime>) -> Result<JobFolder> {
+        let template = self.template(until).await?;
         let path = self.template_path.clone();
-        let stamps = template.stamps.clone();
+        let stamps = template.snapshot.stamps.clone();
         let folder = Instance { path, stamps, changes: Changes::default(), delete_guard: None };
         Ok(self.lend(template, folder))
     }
 
     /// Lends a copy. If the disk has no room for another, this waits for one that is in use.
-    pub async fn take_copy(self: &Arc<Self>) -> Result<JobFolder, DataError> {
+    pub async fn take_copy(self: &Arc<Self>) -> Result<JobFolder> {
         let template = self.template(None).await?;
         loop {
             let idle = lock(&self.idle).pop();
@@ -136,10 +127,7 @@ impl CopyPool {
         }
     }
 
-    async fn template(
-        self: &Arc<Self>,
-        until: Option<SystemTime>,
-    ) -> Result<Arc<Template>, DataError> {
+    async fn template(self: &Arc<Self>, until: Option<SystemTime>) -> Result<Arc<Template>> {
         let pool = self.clone();
         let read = move || pool.read_template(until).map_err(DataError::io(ACTION));
         self.template.get_or_try_init(|| blocking(read)).await.cloned()
@@ -157,7 +145,7 @@ impl CopyPool {
             fs::create_dir_all(&folder)?;
             fs::write(folder.join("sitecustomize.py"), include_str!("sitecustomize.py"))?;
         }
-        Ok(Arc::new(Template { stamps: snapshot.stamps(), snapshot, python_hook }))
+        Ok(Arc::new(Template { snapshot, python_hook }))
     }
 
     fn has_room_for(&self, template: &Template) -> bool {
@@ -175,7 +163,7 @@ impl CopyPool {
         let path = self.root.path.join(format!("{:06x}", number & 0xff_ffff));
         let count = template.snapshot.entries.len();
         Instance {
-            delete_guard: Some(self.scratch.delete_on_drop(path.clone())),
+            delete_guard: Some(self.root.scratch.delete_on_drop(path.clone())),
             path,
             stamps: vec![0; count],
             changes: Changes { written: Vec::new(), stale: (0..count).collect() },
@@ -194,7 +182,7 @@ impl JobFolder {
     }
 
     pub fn workdir(&self) -> PathBuf {
-        self.folder.path.join(&self.pool.relative_workdir)
+        self.folder.path.join(&self.pool.id.workdir)
     }
 
     pub fn template_path(&self) -> &Path {
@@ -214,30 +202,31 @@ impl JobFolder {
     pub fn written(&self) -> WrittenFiles {
         WrittenFiles {
             root: self.folder.path.clone(),
-            workdir: self.pool.relative_workdir.clone(),
+            workdir: self.pool.id.workdir.clone(),
             paths: self.folder.changes.written.clone(),
         }
     }
 
     /// Finds what the job wrote. Also returns a file of the template that has changed, which a job
     /// can reach only by an absolute path that the setup left elsewhere, or by a shared file.
-    pub async fn find_changes(mut self) -> Result<(Self, Option<PathBuf>), DataError> {
-        let snapshot = &self.template.snapshot;
-        if snapshot.entries.len() <= FEW_ENTRIES && !self.pool.has_setup {
-            let changes = snapshot.changes(&self.folder.path, &self.folder.stamps, FEW_ENTRIES);
-            if changes.written.len() <= FEW_ENTRIES {
-                self.folder.changes = changes;
-                return Ok((self, None));
-            }
+    pub async fn find_changes(mut self) -> Result<(Self, Option<PathBuf>)> {
+        let is_small = self.template.snapshot.entries.len() <= FEW_ENTRIES;
+        if is_small && self.pool.id.setup.is_none() && self.compare(FEW_ENTRIES) {
+            return Ok((self, None));
         }
         blocking(move || {
-            let snapshot = &self.template.snapshot;
-            self.folder.changes =
-                snapshot.changes(&self.folder.path, &self.folder.stamps, usize::MAX);
+            self.compare(usize::MAX);
             let changed = self.changed_template_file();
             Ok((self, changed))
         })
         .await
+    }
+
+    /// Compares the folder with the snapshot. Returns false if over `limit` paths were written.
+    fn compare(&mut self, limit: usize) -> bool {
+        let Instance { path, stamps, changes, .. } = &mut self.folder;
+        *changes = self.template.snapshot.changes(path, stamps, limit);
+        changes.written.len() <= limit
     }
 
     /// Frees the space of what the job wrote, and offers the folder to the next job.
@@ -248,7 +237,7 @@ impl JobFolder {
         }
         for name in std::mem::take(&mut folder.changes.written) {
             let path = folder.path.join(name);
-            pool.scratch.rename_and_delete(&path);
+            pool.root.scratch.rename_and_delete(&path);
             if path.symlink_metadata().is_ok() {
                 return;
             }
@@ -259,7 +248,7 @@ impl JobFolder {
     /// Returns `None` for a job that ran in the template itself.
     fn changed_template_file(&self) -> Option<PathBuf> {
         self.folder.delete_guard.as_ref()?;
-        let Template { snapshot, stamps, .. } = &*self.template;
+        let snapshot @ Snapshot { stamps, .. } = &self.template.snapshot;
         let Changes { written, stale } = snapshot.changes(self.template_path(), stamps, usize::MAX);
         let is_package_cache = |name: &PathBuf| {
             let folder = name.parent().and_then(|folder| snapshot.entry(folder));
@@ -269,10 +258,10 @@ impl JobFolder {
         let mut added = written.into_iter().filter(|name| !is_package_cache(name));
         let matters = |name: &PathBuf| name.iter().all(|part| part != PYCACHE);
         let name = stale.find(matters).or_else(|| added.find(matters))?;
-        Some(name.strip_prefix(&self.pool.relative_workdir).unwrap_or(&name).to_owned())
+        Some(name.strip_prefix(&self.pool.id.workdir).unwrap_or(&name).to_owned())
     }
 
-    async fn restore_if_needed(mut self) -> Result<Self, DataError> {
+    async fn restore_if_needed(mut self) -> Result<Self> {
         let is_usable = |folder: Metadata| folder.is_dir() && folder.mode() & 0o700 == 0o700;
         if self.folder.changes.stale.is_empty()
             && self.path().symlink_metadata().is_ok_and(is_usable)
@@ -287,7 +276,7 @@ impl JobFolder {
         let template = &self.pool.template_path;
         let entries = &self.template.snapshot.entries;
         let relocation = Relocation::new(&[(template, root)])?;
-        let relocation = self.pool.has_setup.then_some(&relocation);
+        let relocation = self.pool.id.setup.is_some().then_some(&relocation);
         let stale = std::mem::take(&mut changes.stale);
         if root.is_symlink() {
             fs::remove_file(&root)?;
@@ -325,10 +314,11 @@ fn copy(entry: &Entry, from: &Path, to: &Path, relocation: Option<&Relocation>) 
         return fs::set_permissions(to, Permissions::from_mode(metadata.mode() & !0o222));
     }
     let mut file = File::create_new(to)?;
-    match relocation.filter(|_| metadata.len() <= MAX_RELOCATED_BYTES) {
-        Some(relocation) => file.write_all(&relocation.apply_to_file(name, fs::read(from)?))?,
+    if let Some(relocation) = relocation.filter(|_| metadata.len() <= MAX_RELOCATED_BYTES) {
+        file.write_all(&relocation.apply_to_file(name, fs::read(from)?))?;
+    } else {
         // Where the file system supports it, this shares the blocks.
-        None => _ = io::copy(&mut File::open(from)?, &mut file)?,
+        io::copy(&mut File::open(from)?, &mut file)?;
     }
     copy_attributes(entry, &file)
 }

@@ -16,7 +16,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use stado_core::text;
-use stado_model::{AttemptId, BatchId, Bundle, Outcome};
+use stado_model::{BatchId, Bundle, JobId, Outcome};
 use stado_protocol::link::AgentJob;
 use tokio::sync::Mutex;
 
@@ -49,10 +49,11 @@ pub struct Setup {
     marker: PathBuf,
 }
 
+/// A setup's temporary folder is kept, since its variables may contain that path.
 pub enum SetupState {
     Pending,
     Done { variables: Arc<SetupVariables>, _tmp: Option<TempPath> },
-    Failed { outcome: Outcome, run_by: AttemptId },
+    Failed { outcome: Outcome, run_by: JobId },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -107,10 +108,8 @@ pub fn restore(root: &Path, scratch: &Scratch) -> Vec<(TemplateId, TempPath, Set
         let state = SetupState::Done { variables: Arc::new(marker.variables), _tmp: None };
         (marker.boot == os::boot_id()).then_some((marker.id, root, state))
     };
-    dir_entries(root)
-        .map(|entry| scratch.delete_on_drop(entry.path()))
-        .filter_map(finished)
-        .collect()
+    let folders = dir_entries(root).map(|entry| scratch.delete_on_drop(entry.path()));
+    folders.filter_map(finished).collect()
 }
 
 /// The variables that a setup exported or unset, which its batch's jobs inherit.
@@ -134,15 +133,10 @@ impl SetupVariables {
         let unset = unset.filter(|name| is_plain(name)).map(|name| (name.clone(), None));
         let set = after.iter().filter(|(name, value)| before.get(*name) != Some(value));
         let set = set.map(|(name, value)| (name.clone(), Some(value.clone())));
-        let changes =
-            unset.chain(set).filter(|(name, _)| !SHELL_VARIABLES.iter().any(|it| name == it));
-        let folder =
-            |name: &str| before.get(OsStr::new(name)).map(PathBuf::from).unwrap_or_default();
-        Self {
-            changes: changes.collect(),
-            outputs: folder(OUTPUT_VARIABLE),
-            checkpoint: folder(CHECKPOINT_VARIABLE),
-        }
+        let mut changes: Vec<_> = unset.chain(set).collect();
+        changes.retain(|(name, _)| !SHELL_VARIABLES.iter().any(|it| name == it));
+        let path = |name| before.get(OsStr::new(name)).map(PathBuf::from).unwrap_or_default();
+        Self { changes, outputs: path(OUTPUT_VARIABLE), checkpoint: path(CHECKPOINT_VARIABLE) }
     }
 
     pub fn values(&self) -> impl Iterator<Item = &OsStr> {

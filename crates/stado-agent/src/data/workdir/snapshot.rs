@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, Metadata};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use crate::util::hash;
 
 /// Of an environment's files, the smallest are copied up to this much in all, so that a job can
 /// edit them in place. Those under `MIN_SHARED_BYTES`, and Python sources, are always copied.
@@ -21,6 +22,8 @@ pub const PYCACHE: &str = "__pycache__";
 pub struct Snapshot {
     /// Each folder comes before its contents.
     pub entries: Vec<Entry>,
+    /// The stamps of the folder that the snapshot was taken of.
+    pub stamps: Stamps,
     indexes: HashMap<PathBuf, usize>,
 }
 
@@ -46,17 +49,12 @@ pub struct Changes {
 
 impl Entry {
     pub fn stamp(&self, now: &Metadata) -> u64 {
-        let mut hasher = DefaultHasher::new();
         if now.is_dir() {
-            now.mode().hash(&mut hasher);
-        } else {
-            (now.ino(), now.len(), now.mtime(), now.mtime_nsec()).hash(&mut hasher);
-            // Creating another hard link to a file changes its ctime too.
-            if !self.is_shared {
-                (now.mode(), now.ctime(), now.ctime_nsec()).hash(&mut hasher);
-            }
+            return hash(now.mode());
         }
-        hasher.finish()
+        // Creating another hard link to a file changes its ctime too.
+        let status = (!self.is_shared).then(|| (now.mode(), now.ctime(), now.ctime_nsec()));
+        hash((now.ino(), now.len(), now.mtime(), now.mtime_nsec(), status))
     }
 }
 
@@ -89,12 +87,8 @@ impl Snapshot {
             std::thread::sleep(CLOCK_TICK);
         }
         let indexes = entries.iter().enumerate().map(|(i, it)| (it.name.clone(), i)).collect();
-        Ok(Self { entries, indexes })
-    }
-
-    /// The stamps of the folder that the snapshot was taken of.
-    pub fn stamps(&self) -> Stamps {
-        self.entries.iter().map(|entry| entry.stamp(&entry.metadata)).collect()
+        let stamps = entries.iter().map(|entry| entry.stamp(&entry.metadata)).collect();
+        Ok(Self { entries, stamps, indexes })
     }
 
     pub fn entry(&self, name: &Path) -> Option<&Entry> {

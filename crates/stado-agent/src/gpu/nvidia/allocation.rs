@@ -35,11 +35,11 @@ pub enum NoGpus {
     #[error("{0} shows a scheduler's job that was given none; ask for GPUs, or set {CUDA}")]
     JobWithoutGpus(&'static str),
     #[error(
-        "the numbers in {0} count unlike cards by speed, which nvidia-smi does not tell; write \
+        "the numbers in {0} count unlike cards by speed, which nvidia-smi does not report; write \
          UUIDs, or set CUDA_DEVICE_ORDER=PCI_BUS_ID"
     )]
     OrderedBySpeed(&'static str),
-    #[error("{variable}={value} allots none")]
+    #[error("{variable}={value} selects none")]
     NoneListed { variable: &'static str, value: String },
 }
 
@@ -161,9 +161,7 @@ fn named_by(entry: &str, units: &[Unit]) -> Vec<u32> {
     };
     let mut found = BTreeMap::<&String, Vec<u32>>::new();
     for unit in units {
-        if let Some(uuid) =
-            [&unit.uuid, &unit.card_uuid, &unit.legacy_uuid].into_iter().flatten().find(is_named)
-        {
+        if let Some(uuid) = unit.uuids.iter().find(is_named) {
             found.entry(uuid).or_default().push(index(unit));
         }
     }

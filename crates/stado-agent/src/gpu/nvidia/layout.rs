@@ -37,10 +37,8 @@ pub struct Unit {
     pub card: u32,
     /// The slice's number on that card, or `None` for an entire card.
     pub slice: Option<u32>,
-    pub uuid: Option<String>,
-    pub card_uuid: Option<String>,
-    /// A slice's other name, `MIG-GPU-<card>/<GPU instance>/<compute instance>`.
-    pub legacy_uuid: Option<String>,
+    /// Its own UUID. A slice also has its card's, and `MIG-GPU-<card>/<instance>/<compute instance>`.
+    pub uuids: Vec<String>,
 }
 
 impl Layout {
@@ -117,19 +115,12 @@ impl Layout {
         let mut units = Vec::new();
         for device in devices {
             let card = self.cards.get(&device.index);
-            let card_uuid = card.and_then(|card| card.uuid.clone());
-            match card.filter(|card| card.is_mig_enabled) {
-                Some(card) => {
-                    units.extend(card.slices.iter().map(|slice| slice.unit(device, &card_uuid)));
-                }
-                None => units.push(Unit {
-                    device: device.clone(),
-                    card: device.index,
-                    slice: None,
-                    uuid: card_uuid.clone(),
-                    card_uuid,
-                    legacy_uuid: None,
-                }),
+            let uuid = card.and_then(|card| card.uuid.as_ref());
+            if let Some(card) = card.filter(|card| card.is_mig_enabled) {
+                units.extend(card.slices.iter().map(|slice| slice.unit(device, uuid)));
+            } else {
+                let uuids = Vec::from_iter(uuid.cloned());
+                units.push(Unit { device: device.clone(), card: device.index, slice: None, uuids });
             }
         }
         units
@@ -137,18 +128,14 @@ impl Layout {
 }
 
 impl Slice {
-    fn unit(&self, card: &Device, card_uuid: &Option<String>) -> Unit {
+    fn unit(&self, card: &Device, card_uuid: Option<&String>) -> Unit {
         let name = format!("{} MIG {}", card.name, self.profile);
         let memory = unreported_memory(&name);
         let index = card.index.saturating_add(1).saturating_mul(100).saturating_add(self.number);
-        let legacy = card_uuid.as_ref().zip(self.instances);
-        Unit {
-            device: Device { index, name, memory, memory_free: memory, utilization_percent: None },
-            card: card.index,
-            slice: Some(self.number),
-            uuid: Some(self.uuid.clone()),
-            card_uuid: card_uuid.clone(),
-            legacy_uuid: legacy.map(|(uuid, (gpu, compute))| format!("MIG-{uuid}/{gpu}/{compute}")),
-        }
+        let device = Device { index, name, memory, memory_free: memory, utilization_percent: None };
+        let legacy = card_uuid.zip(self.instances);
+        let legacy = legacy.map(|(uuid, (gpu, compute))| format!("MIG-{uuid}/{gpu}/{compute}"));
+        let uuids = [&self.uuid].into_iter().chain(card_uuid).cloned().chain(legacy).collect();
+        Unit { device, card: card.index, slice: Some(self.number), uuids }
     }
 }

@@ -18,6 +18,7 @@ use self::readiness::Readiness;
 use self::smi::Smi;
 use super::{Maker, Probe, Reading};
 use crate::runtime::Children;
+use crate::util::warn_once;
 
 /// The last reading is kept until this many probes in a row have failed.
 const MAX_FAILURES: u32 = 3;
@@ -37,15 +38,13 @@ impl Maker for Nvidia {
             has_read_cuda: false,
             failures: 0,
             reading: Reading::default(),
-            last_warning: None,
+            last_warning: String::new(),
         })
     }
 
     fn job_variables(&self, devices: &[String]) -> Vec<(&'static str, String)> {
-        vec![
-            ("CUDA_VISIBLE_DEVICES", devices.join(",")),
-            ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()),
-        ]
+        let visible = devices.join(",");
+        vec![("CUDA_VISIBLE_DEVICES", visible), ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into())]
     }
 
     fn out_of_memory_errors(&self) -> &[&str] {
@@ -64,7 +63,7 @@ struct SmiProbe {
     has_read_cuda: bool,
     failures: u32,
     reading: Reading,
-    last_warning: Option<String>,
+    last_warning: String,
 }
 
 #[async_trait]
@@ -81,7 +80,7 @@ impl Probe for SmiProbe {
         self.reading.waiting_for = missing.filter(|_| is_awaited);
         self.reading.is_settled = self.failures == 0 && self.reading.waiting_for.is_none();
         if let Some(awaited) = &self.reading.waiting_for {
-            self.warn_once(format!("waiting for {awaited}"));
+            warn_once(format!("waiting for {awaited}"), &mut self.last_warning);
         }
         self.reading.clone()
     }
@@ -126,11 +125,12 @@ impl SmiProbe {
     /// Updates the reading, and returns what a rented machine must still wait for.
     async fn record_cards(&mut self, cards: &[Device]) -> Option<String> {
         let units = self.allocation.select(self.layout.units(cards)).unwrap_or_else(|reason| {
-            self.warn_once(format!("no GPU of this host is used: {reason}"));
+            warn_once(format!("no GPU of this host is used: {reason}"), &mut self.last_warning);
             Vec::new()
         });
         let needs_uuids = self.layout.needs_uuids(cards);
-        let uuids = units.iter().filter_map(|unit| Some((unit.device.index, unit.uuid.clone()?)));
+        let uuids =
+            units.iter().filter_map(|it| Some((it.device.index, it.uuids.first()?.clone())));
         self.reading.uuids = uuids.filter(|_| needs_uuids).collect();
         self.reading.devices = units.into_iter().map(|unit| unit.device).collect();
 
@@ -152,12 +152,5 @@ impl SmiProbe {
             self.reading.devices.clear();
         }
         self.reading.devices.is_empty().then(|| format!("the NVIDIA driver (nvidia-smi: {error})"))
-    }
-
-    fn warn_once(&mut self, warning: String) {
-        if self.last_warning.as_ref() != Some(&warning) {
-            tracing::warn!("{warning}");
-            self.last_warning = Some(warning);
-        }
     }
 }

@@ -10,62 +10,45 @@ use tokio::time::{Instant, sleep};
 
 use super::tree::{GRACE_PERIOD, KILL_TIMEOUT, Leader};
 use crate::environment::OUTPUT_VARIABLE;
-use crate::os;
-use crate::os::process::{self, Process};
-
-pub async fn stop_leftovers(leaders: impl Iterator<Item = &Leader>, attempts_dir: &Path) {
-    let leaders: HashSet<_> = leaders
-        .filter(|leader| leader.pid > 0 && leader.boot == os::boot_id())
-        .filter_map(|leader| Some((Pid::from_raw(leader.pid)?, leader.started)))
-        .collect();
-    let marker =
-        [OUTPUT_VARIABLE.as_bytes(), b"=", attempts_dir.as_os_str().as_bytes(), b"/"].concat();
-    Leftovers { known: leaders.clone(), leaders, marker }.stop().await;
-}
+use crate::os::{self, process};
 
 /// These processes are not our children, so they are looked for in the entire process table.
-struct Leftovers {
-    leaders: HashSet<(Pid, u64)>,
-    known: HashSet<(Pid, u64)>,
-    /// The prefix of a variable that only the jobs of this agent's folder are given.
-    marker: Vec<u8>,
-}
-
-impl Leftovers {
-    async fn stop(mut self) {
-        let mut remaining = self.find();
-        for process in &remaining {
-            process.signal(Signal::TERM);
-            process.signal(Signal::CONT);
-        }
-        let began = Instant::now();
-        while !remaining.is_empty() && began.elapsed() < GRACE_PERIOD + KILL_TIMEOUT {
-            sleep(Duration::from_millis(50)).await;
-            remaining = self.find();
-            if began.elapsed() >= GRACE_PERIOD {
-                for process in &remaining {
-                    process.signal(Signal::KILL);
-                }
-            }
-        }
-    }
-
-    fn find(&mut self) -> Vec<Process> {
+pub async fn stop(leaders: impl Iterator<Item = &Leader>, attempts_dir: &Path) {
+    let leaders = leaders.filter(|it| it.pid > 0 && it.boot == os::boot_id());
+    let mut known: HashSet<_> =
+        leaders.filter_map(|it| Some((Pid::from_raw(it.pid)?, it.started))).collect();
+    let job_groups: HashSet<_> = known.iter().map(|(pid, _)| *pid).collect();
+    // The prefix of a variable that only the jobs of this agent's folder are given.
+    let marker =
+        [OUTPUT_VARIABLE.as_bytes(), b"=", attempts_dir.as_os_str().as_bytes(), b"/"].concat();
+    let mut find = || {
         let all: Vec<_> = process::all_processes().collect();
-        let confirmed = all.iter().filter(|process| {
-            self.known.contains(&(process.pid, process.started))
-                || process.has_variable(&self.marker)
-        });
-        let confirmed: Vec<_> = confirmed.collect();
+        let mut confirmed = all.clone();
+        confirmed.retain(|it| known.contains(&(it.pid, it.started)) || it.has_variable(&marker));
         // A job's group counts only while a known process is in it, so its id cannot be reused.
         let groups: HashSet<_> = confirmed.iter().filter_map(|process| process.group).collect();
-        let is_ours = |group| groups.contains(&group) && self.leaders.iter().any(|l| l.0 == group);
+        let is_ours = |group| groups.contains(&group) && job_groups.contains(&group);
         let grouped = all.iter().filter(|process| process.group.is_some_and(is_ours));
-        let mut found =
-            process::with_descendants(grouped.chain(confirmed).map(|process| process.pid));
+        let mut found = process::with_descendants(grouped.chain(&confirmed).map(|it| it.pid));
         let mut seen = HashSet::from([rustix::process::getpid()]);
         found.retain(|process| !process.is_zombie && seen.insert(process.pid));
-        self.known.extend(found.iter().map(|process| (process.pid, process.started)));
+        known.extend(found.iter().map(|process| (process.pid, process.started)));
         found
+    };
+
+    let mut remaining = find();
+    for process in &remaining {
+        process.signal(Signal::TERM);
+        process.signal(Signal::CONT);
+    }
+    let began = Instant::now();
+    while !remaining.is_empty() && began.elapsed() < GRACE_PERIOD + KILL_TIMEOUT {
+        sleep(Duration::from_millis(50)).await;
+        remaining = find();
+        if began.elapsed() >= GRACE_PERIOD {
+            for process in &remaining {
+                process.signal(Signal::KILL);
+            }
+        }
     }
 }

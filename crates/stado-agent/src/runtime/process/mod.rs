@@ -12,10 +12,9 @@ use std::process::{Command, Stdio};
 
 use tokio::net::unix::pipe::Receiver;
 
-pub use self::leftovers::stop_leftovers;
 pub use self::tree::{Children, Leader, ProcessTree};
 use super::shell::{self, quote};
-use super::{Execution, Launch, Runtime, StartError};
+use super::{Execution, Handle, Launch, Runtime, StartError};
 use crate::environment::Environment;
 use crate::os::process::{self, Process};
 
@@ -23,6 +22,7 @@ pub struct ProcessRuntime {
     pub children: Children,
 }
 
+#[async_trait::async_trait]
 impl Runtime for ProcessRuntime {
     fn start(&self, launch: &Launch) -> Result<(Box<dyn Execution>, Receiver), StartError> {
         let (reader, writer) = io::pipe()?;
@@ -51,6 +51,10 @@ impl Runtime for ProcessRuntime {
     fn files_open_for_writing(&self) -> Vec<PathBuf> {
         let processes = process::with_descendants(process::children(rustix::process::getpid()));
         processes.iter().flat_map(Process::files_open_for_writing).collect()
+    }
+
+    async fn stop_leftovers(&self, handles: &[Handle], attempts_dir: &Path) {
+        leftovers::stop(handles.iter().map(|Handle::Process(leader)| leader), attempts_dir).await;
     }
 }
 

@@ -52,10 +52,6 @@ impl StopPlan {
         }
     }
 
-    pub fn deferred(&self) -> impl Iterator<Item = &Process> {
-        self.children.iter().map(|(child, _)| child).chain(&self.readers)
-    }
-
     fn handler_above(&self, parent: Pid) -> Option<Pid> {
         let inherited = self.children.iter().find(|(child, _)| child.pid == parent);
         let is_handler = self.handlers.iter().any(|handler| handler.pid == parent);

@@ -191,7 +191,8 @@ impl TreeState {
         let members = self.members();
         let plan = StopPlan::new(&members);
         self.handlers.extend(plan.handlers.iter().map(|handler| handler.pid));
-        let deferred: HashSet<_> = plan.deferred().map(|process| process.pid).collect();
+        let deferred = plan.children.iter().map(|(child, _)| child).chain(&plan.readers);
+        let deferred: HashSet<_> = deferred.map(|process| process.pid).collect();
         if deferred.is_empty() {
             self.signal(Signal::TERM);
         } else {
@@ -252,7 +253,7 @@ impl ProcessTree {
                 return;
             }
         }
-        tracing::warn!("process {}, or one that it started, has outlasted SIGKILL", self.leader);
+        tracing::warn!("process {}, or one that it started, has survived SIGKILL", self.leader);
     }
 
     fn signal(&self, signal: Signal) {

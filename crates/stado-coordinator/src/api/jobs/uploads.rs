@@ -56,7 +56,7 @@ pub async fn put(
     let bundle = Bundle { sha256, bytes };
     let mut body = UploadBody::new(body, &leader.state.uploads);
     let expected = bundle.clone();
-    let verify = move |path: &std::path::Path| Ok(Digest::of_file(path)?.finish() == expected);
+    let verify = move |path: &std::path::Path| Ok(Digest::from_file(path)?.finish() == expected);
     let stored = leader.state.records.objects.receive(&bundle, offset, body.reader(), verify).await;
     stored.map(Json).map_err(|error| body.failure(error))
 }
