@@ -5,8 +5,8 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::Duration;
 
-use sqlx::any::{AnyPoolOptions, install_default_drivers};
-use sqlx::{Any, AnyConnection, AnyPool, Connection, Transaction};
+use sqlx::any::{AnyArguments, AnyPoolOptions, install_default_drivers};
+use sqlx::{Any, AnyConnection, AnyPool, AssertSqlSafe, Connection, Transaction};
 use tokio::time::error::Elapsed;
 
 use crate::{Result, StoreError};
@@ -24,6 +24,8 @@ const POSTGRES_SETUP: &str = "SET idle_in_transaction_session_timeout = '6s'; \
     WHERE current_setting('synchronous_commit') = 'off'";
 
 const POSTGRES_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) type Statement = sqlx::query::Query<'static, Any, AnyArguments>;
 
 #[derive(Clone)]
 pub struct Store {
@@ -50,9 +52,8 @@ impl Store {
         {
             return Err(error);
         }
-        Self::connect(&sqlite_url(path, "mode=rwc"), 4)
-            .await
-            .map_err(|error| open_error(path.display(), error))
+        let url = sqlite_url(path, "mode=rwc");
+        Self::connect(&url, 4).await.map_err(|error| open_error(path.display(), error))
     }
 
     /// As [`open_existing`](Self::open_existing), but nothing is created, migrated or
@@ -122,12 +123,14 @@ impl Store {
         Ok(self.pool.begin_with(begin).await?)
     }
 
-    /// SQL for the time in Unix milliseconds. Leases use this clock, not each host's.
-    pub(crate) fn now(&self) -> &'static str {
-        match self.is_sqlite {
+    /// A query in which `{now}` is the database's time in Unix milliseconds. Leases use this clock,
+    /// not each host's.
+    pub(crate) fn timed_query(&self, sql: &'static str) -> Statement {
+        let now = match self.is_sqlite {
             true => "CAST(unixepoch('subsec') * 1000 AS BIGINT)",
             false => "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
-        }
+        };
+        sqlx::query(AssertSqlSafe(sql.replace("{now}", now)))
     }
 
     /// sqlx's migrator is not used: it takes no lock on SQLite, and it keeps its own table, which

@@ -8,7 +8,7 @@ pub enum StoreError {
     Open { place: String, source: sqlx::Error },
     #[error("{option} in database.url names {path}, which cannot be read: {source}")]
     TlsFile { option: String, path: String, source: std::io::Error },
-    #[error("the database holds a record that cannot be read ({0}); restore it from a backup")]
+    #[error("the database contains a record that cannot be read ({0}); restore it from a backup")]
     Damaged(String),
     #[error("the database has format {0}, which a later Stado wrote; upgrade Stado")]
     TooNew(i64),

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use sqlx::{AssertSqlSafe, Row, query};
+use serde_json::to_string as to_json;
+use sqlx::{Row, query};
 use stado_core::names::Mark;
 use stado_model::Login;
 
@@ -92,24 +93,19 @@ impl Store {
         // A later release may have migrated the database while this was a standby.
         format_version(&mut transaction).await?;
         // The row is locked, or a renewal could come between this check and the update.
-        let check = format!(
-            "UPDATE deployment SET epoch = epoch WHERE expires_at > {} RETURNING holder AS record",
-            self.now()
-        );
-        let current = query(AssertSqlSafe(check)).fetch_optional(&mut *transaction).await?;
+        let check = "UPDATE deployment SET epoch = epoch WHERE expires_at > {now} \
+                     RETURNING holder AS record";
+        let current = self.timed_query(check).fetch_optional(&mut *transaction).await?;
         if current.as_ref().map(rows::record).transpose()?.is_some_and(|it| !may_replace(&it)) {
             return Ok(None);
         }
-        let take = format!(
+        let take = self.timed_query(
             "INSERT INTO deployment VALUES (1, 1, $1, $2, {now} + $3) ON CONFLICT (singleton) \
              DO UPDATE SET epoch = deployment.epoch + 1, holder = $2, expires_at = {now} + $3 \
              RETURNING epoch, record",
-            now = self.now()
         );
-        let take = query(AssertSqlSafe(take))
-            .bind(serde_json::to_string(fresh)?)
-            .bind(serde_json::to_string(holder)?)
-            .bind(Lease::LENGTH.as_millis() as i64);
+        let length = Lease::LENGTH.as_millis() as i64;
+        let take = take.bind(to_json(fresh)?).bind(to_json(holder)?).bind(length);
         let row = take.fetch_one(&mut *transaction).await?;
         transaction.commit().await?;
         Ok(Some(Lease { epoch: row.try_get("epoch")?, deployment: rows::record(&row)? }))
@@ -122,16 +118,10 @@ impl Store {
         holder: &LeaseHolder,
         time: Duration,
     ) -> Result<()> {
-        let renew = format!(
-            "UPDATE deployment SET holder = $1, expires_at = {now} + $2 \
-             WHERE epoch = $3 AND expires_at > {now}",
-            now = self.now()
-        );
-        let renew = query(AssertSqlSafe(renew))
-            .bind(serde_json::to_string(holder)?)
-            .bind(time.as_millis() as i64)
-            .bind(lease.epoch);
-        match renew.execute(&self.pool).await?.rows_affected() {
+        let renew = "UPDATE deployment SET holder = $1, expires_at = {now} + $2 \
+                     WHERE epoch = $3 AND expires_at > {now}";
+        let renew = self.timed_query(renew).bind(to_json(holder)?).bind(time.as_millis() as i64);
+        match renew.bind(lease.epoch).execute(&self.pool).await?.rows_affected() {
             0 => Err(StoreError::LeaseLost),
             _ => Ok(()),
         }
@@ -139,30 +129,23 @@ impl Store {
 
     /// The leader: the coordinator whose lease has not expired.
     pub async fn leader(&self) -> Result<Option<LeaseHolder>> {
-        let sql =
-            format!("SELECT holder AS record FROM deployment WHERE expires_at > {}", self.now());
-        Ok(self.all(query(AssertSqlSafe(sql)), rows::record).await?.pop())
+        let sql = "SELECT holder AS record FROM deployment WHERE expires_at > {now}";
+        Ok(self.all(self.timed_query(sql), rows::record).await?.pop())
     }
 
     /// Records that a standby is alive.
     pub async fn register_standby(&self, standby: &Standby) -> Result<()> {
-        let sql = format!(
-            "INSERT INTO standbys VALUES ($1, {now}, $2) \
-             ON CONFLICT (address) DO UPDATE SET seen_at = {now}, record = $2",
-            now = self.now()
-        );
-        let record = serde_json::to_string(standby)?;
-        query(AssertSqlSafe(sql)).bind(&standby.address).bind(record).execute(&self.pool).await?;
+        let sql = "INSERT INTO standbys VALUES ($1, {now}, $2) \
+                   ON CONFLICT (address) DO UPDATE SET seen_at = {now}, record = $2";
+        let register = self.timed_query(sql).bind(&standby.address).bind(to_json(standby)?);
+        register.execute(&self.pool).await?;
         Ok(())
     }
 
     /// The standbys that were seen `within` this time, ordered by address.
     pub async fn standbys(&self, within: Duration) -> Result<Vec<Standby>> {
-        let sql = format!(
-            "SELECT record FROM standbys WHERE seen_at > {} - $1 ORDER BY address",
-            self.now()
-        );
-        self.all(query(AssertSqlSafe(sql)).bind(within.as_millis() as i64), rows::record).await
+        let sql = "SELECT record FROM standbys WHERE seen_at > {now} - $1 ORDER BY address";
+        self.all(self.timed_query(sql).bind(within.as_millis() as i64), rows::record).await
     }
 
     /// The deployment, or none if no coordinator has run yet.

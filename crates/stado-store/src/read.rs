@@ -1,18 +1,21 @@
-//! Queries that read the database, and the webhook's outbox.
+//! Queries that read the database.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
-use sqlx::any::{AnyArguments, AnyRow};
+use sqlx::any::AnyRow;
+use sqlx::query;
 use sqlx::query::Query;
-use sqlx::{Any, query};
 use stado_model::{
     Attempt, Batch, BatchId, Controls, Counts, HostRecord, Job, LiveState, MachineId,
     MachineRecord, Notice, ProviderRecord, User,
 };
 
+use crate::database::Statement;
 use crate::{Result, Store, rows};
+
+type Decode<T> = fn(&AnyRow) -> Result<T>;
 
 impl Store {
     pub async fn live(&self) -> Result<LiveState> {
@@ -172,28 +175,13 @@ impl Store {
         Ok(self.all(one, rows::record).await?.pop())
     }
 
-    pub(crate) async fn all<T>(
-        &self,
-        query: Query<'_, Any, AnyArguments>,
-        decode: fn(&AnyRow) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        query.fetch_all(&self.pool).await?.iter().map(decode).collect()
-    }
     /// The oldest notices that the webhook has yet to be sent.
     pub async fn due_notices(&self) -> Result<Vec<Notice>> {
         let due = query("SELECT record FROM notices WHERE is_due = 1 ORDER BY made_at LIMIT 100");
         self.all(due, rows::record).await
     }
 
-    /// A sent notice is kept for a while, so that it is not created twice.
-    pub async fn mark_notice_sent(&self, id: &str) -> Result<()> {
-        query("UPDATE notices SET is_due = 0 WHERE id = $1").bind(id).execute(&self.pool).await?;
-        Ok(())
-    }
-
-    pub async fn delete_notices(&self, before: Timestamp) -> Result<()> {
-        let forget = query("DELETE FROM notices WHERE made_at < $1").bind(before.as_millisecond());
-        forget.execute(&self.pool).await?;
-        Ok(())
+    pub(crate) async fn all<T>(&self, query: Statement, decode: Decode<T>) -> Result<Vec<T>> {
+        query.fetch_all(&self.pool).await?.iter().map(decode).collect()
     }
 }

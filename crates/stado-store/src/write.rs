@@ -1,24 +1,22 @@
-//! Commits the changes of the engine to the database.
+//! Writes to the database: the engine's changes, and the webhook's progress.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde_json::to_string as to_json;
-use sqlx::any::AnyArguments;
 use sqlx::query::Query;
-use sqlx::{Any, AssertSqlSafe, query, query_as};
+use sqlx::{AssertSqlSafe, query, query_as};
 use stado_model::{
     Attempt, AttemptId, Batch, Changes, Controls, Counts, HostRecord, Job, JobState, MachineRecord,
     Notice, ProviderRecord, User,
 };
 
-use crate::database::{check_format, timed_out};
+use crate::database::{Statement, check_format, timed_out};
 use crate::{Lease, Result, Store, StoreError};
 
 /// One connection can hang while the lease is renewed on another.
 const COMMIT_TIMEOUT: Duration = Duration::from_mins(1);
-
-type Statement = Query<'static, Any, AnyArguments>;
 
 impl Store {
     /// Writes all of `changes` durably or none, and none if the lease has passed to another or a
@@ -36,9 +34,9 @@ impl Store {
             statements.extend(totals(batch));
             statements.push(batch_progress(batch));
         }
-        statements.extend(JOBS.upsert(changes.jobs.iter().map(|job| (job.id, job))));
+        statements.extend(JOBS.upsert(&changes.jobs, |job| job.id));
         statements.extend(changes.unstarted.iter().map(delete_attempt));
-        statements.extend(ATTEMPTS.upsert(changes.attempts.iter().map(|it| (it.id, it))));
+        statements.extend(ATTEMPTS.upsert(&changes.attempts, |attempt| attempt.id));
         statements.extend(changes.machines.iter().map(machine));
         statements.extend(changes.providers.iter().map(provider));
         statements.extend(changes.hosts.iter().map(host));
@@ -57,6 +55,18 @@ impl Store {
             statement?.execute(&mut *transaction).await?;
         }
         Ok(transaction.commit().await?)
+    }
+
+    /// A sent notice is kept for a while, so that it is not created twice.
+    pub async fn mark_notice_sent(&self, id: &str) -> Result<()> {
+        query("UPDATE notices SET is_due = 0 WHERE id = $1").bind(id).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn delete_notices(&self, before: Timestamp) -> Result<()> {
+        let delete = query("DELETE FROM notices WHERE made_at < $1").bind(before.as_millisecond());
+        delete.execute(&self.pool).await?;
+        Ok(())
     }
 }
 
@@ -116,12 +126,10 @@ struct Table<T> {
 
 impl<T> Table<T> {
     /// Uses only three statement sizes, so that each stays prepared.
-    fn upsert<'a, K: Ord>(&self, rows: impl Iterator<Item = (K, &'a T)>) -> Vec<Result<Statement>>
-    where
-        T: 'a,
-    {
+    fn upsert<K: Ord>(&self, rows: &[T], key: fn(&T) -> K) -> Vec<Result<Statement>> {
         // PostgreSQL refuses a statement that has a row twice.
-        let rows = Vec::from_iter(BTreeMap::from_iter(rows).into_values());
+        let by_key: BTreeMap<_, _> = rows.iter().map(|row| (key(row), row)).collect();
+        let rows = Vec::from_iter(by_key.into_values());
         let mut rest = &rows[..];
         let mut statements = Vec::new();
         for size in [16, 4, 1] {
@@ -189,18 +197,16 @@ fn machine(machine: &MachineRecord) -> Result<Statement> {
     let billed_until = machine
         .bill()
         .map(|bill| bill.until.map_or(i64::MAX, |until| bill.paid_until(until).as_millisecond()));
-    Ok(query(
-        "INSERT INTO machines VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (id) \
-         DO UPDATE SET vendor_id = $3, is_open = $4, record = $5, rented_for = $6, \
-         billed_until = $7",
-    )
-    .bind(i64::from(machine.id.0))
-    .bind(without_nul(&machine.name))
-    .bind(machine.vendor_id().map(without_nul))
-    .bind(i64::from(machine.is_open()))
-    .bind(to_json(machine)?)
-    .bind(rented_for.and_then(|it| it.batch()).map(|batch| i64::from(batch.0)))
-    .bind(billed_until))
+    let sql = "INSERT INTO machines VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (id) DO UPDATE \
+               SET vendor_id = $3, is_open = $4, record = $5, rented_for = $6, billed_until = $7";
+    Ok(query(sql)
+        .bind(i64::from(machine.id.0))
+        .bind(without_nul(&machine.name))
+        .bind(machine.vendor_id().map(without_nul))
+        .bind(i64::from(machine.is_open()))
+        .bind(to_json(machine)?)
+        .bind(rented_for.and_then(|it| it.batch()).map(|batch| i64::from(batch.0)))
+        .bind(billed_until))
 }
 
 fn provider(provider: &ProviderRecord) -> Result<Statement> {

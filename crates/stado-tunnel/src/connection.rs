@@ -130,30 +130,8 @@ impl Connection {
             let server = ClientHandler { trust, incoming: sender };
             let mut handle =
                 client::connect_stream(Arc::new(config), TcpStream::from_std(tcp)?, server).await?;
-            let mut tries_left = if matches!(login, Login::NewKey(_)) { NEW_KEY_TRIES } else { 1 };
-            let answer = loop {
-                let next_try = sleep(RETRY_INTERVAL);
-                let answer = match login {
-                    Login::Key(key) | Login::NewKey(key) => {
-                        let key = PrivateKeyWithHashAlg::new(key.0.clone(), None);
-                        handle.authenticate_publickey(&address.user, key).await?
-                    }
-                    Login::Password(password) => {
-                        handle.authenticate_password(&address.user, password).await?
-                    }
-                };
-                tries_left -= 1;
-                if answer.success() || tries_left == 0 || handle.is_closed() {
-                    break answer;
-                }
-                next_try.await;
-            };
-            // A connection that drops during the login reads as a refusal too.
-            match (answer.success(), handle.is_closed()) {
-                (true, _) => Ok(Self { handle, incoming, _socket: socket }),
-                (false, true) => Err(SshError::Connection("it hung up during the login".into())),
-                (false, false) => Err(SshError::LoginRefused(address.user.clone())),
-            }
+            log_in(&mut handle, &address.user, login).await?;
+            Ok(Self { handle, incoming, _socket: socket })
         })
         .await
     }
@@ -228,6 +206,29 @@ impl Connection {
         })
         .await
     }
+}
+
+async fn log_in(handle: &mut Handle<ClientHandler>, user: &str, login: &Login) -> Result<()> {
+    let tries = if matches!(login, Login::NewKey(_)) { NEW_KEY_TRIES } else { 1 };
+    for tries_left in (0..tries).rev() {
+        let next_try = sleep(RETRY_INTERVAL);
+        let answer = match login {
+            Login::Key(key) | Login::NewKey(key) => {
+                let key = PrivateKeyWithHashAlg::new(key.0.clone(), None);
+                handle.authenticate_publickey(user, key).await?
+            }
+            Login::Password(password) => handle.authenticate_password(user, password).await?,
+        };
+        if answer.success() {
+            return Ok(());
+        } else if handle.is_closed() {
+            // A connection that drops during the login reads as a refusal too.
+            return Err(SshError::Connection("it hung up during the login".into()));
+        } else if tries_left > 0 {
+            next_try.await;
+        }
+    }
+    Err(SshError::LoginRefused(user.to_owned()))
 }
 
 /// Starts another attempt each second. A machine that is still booting drops packets, and TCP would

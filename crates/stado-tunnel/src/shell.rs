@@ -74,7 +74,7 @@ impl Shell {
                 _ => {}
             }
         }
-        let cut = || SshError::Connection("it was cut".to_owned());
-        self.exit_code.map(ShellOutput::Exited).ok_or_else(cut)
+        let lost = || SshError::Connection("it was lost".to_owned());
+        self.exit_code.map(ShellOutput::Exited).ok_or_else(lost)
     }
 }

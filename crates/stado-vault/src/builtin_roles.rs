@@ -4,7 +4,7 @@ use stado_core::container::registry_of;
 use stado_core::credential::Credential;
 use stado_model::{SecretField, Service};
 
-use crate::{Store, VaultError};
+use crate::{Result, Store, VaultError};
 
 /// Our key for a host, and the host's own once it is known, each in OpenSSH's format.
 pub const HOST_FIELDS: [&str; 2] = ["private_key", "host_key"];
@@ -39,7 +39,7 @@ pub(crate) fn builtin_fields(role: &str) -> &'static [&'static str] {
 
 impl Store {
     /// The names of the hosts that the store has an item for, in order.
-    pub async fn hosts_with_keys(&self) -> Result<Vec<String>, VaultError> {
+    pub async fn hosts_with_keys(&self) -> Result<Vec<String>> {
         let mut roles: Vec<String> = match self {
             Self::Builtin(vault) => vault.items()?.into_iter().map(|item| item.role).collect(),
             Self::Skarbiec(server) => server.list().await?.into_iter().map(|it| it.role).collect(),
@@ -57,7 +57,7 @@ impl Store {
     }
 
     /// The key of a bucket at `service`. A vendor's account is never used instead.
-    pub async fn bucket_key(self, service: Service) -> Result<Credential, VaultError> {
+    pub async fn bucket_key(self, service: Service) -> Result<Credential> {
         let role = service.role();
         let fields = service.required_fields();
         let key = self.read_item(&role, service.fields()).await?;
@@ -71,7 +71,7 @@ impl Store {
     }
 
     /// The login for the registry that `image` is pulled from, if one is stored.
-    pub async fn registry_login(&self, image: &str) -> Result<Option<Credential>, VaultError> {
+    pub async fn registry_login(&self, image: &str) -> Result<Option<Credential>> {
         let role = format!("registry-{}", registry_of(image).to_lowercase().replace(':', "-"));
         let login = self.read_item(&role, &LOGIN_FIELDS).await?;
         match LOGIN_FIELDS.map(|field| login.expose(field).is_empty()) {

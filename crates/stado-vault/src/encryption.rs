@@ -8,19 +8,19 @@ use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKe
 use secrecy::zeroize::Zeroizing;
 use stado_config::{Cause, Home};
 
-use crate::{VaultError, file};
+use crate::{Result, VaultError, file};
 
 #[derive(Clone)]
 pub enum EncryptionKey {
     /// A file in the home, created when the first secret is encrypted.
     InHome(Home),
     /// The key file that coordinators share, or the error from reading it.
-    Shared(Result<Arc<Zeroizing<Vec<u8>>>, VaultError>),
+    Shared(Result<Arc<Zeroizing<Vec<u8>>>>),
 }
 
 impl EncryptionKey {
     /// The text of a new key.
-    pub fn fresh() -> Result<Vec<u8>, VaultError> {
+    pub fn fresh() -> Result<Vec<u8>> {
         let mut bytes = Zeroizing::new([0; 32]);
         fill_random(&mut *bytes)?;
         Ok((hex::encode(*bytes) + "\n").into_bytes())
@@ -32,12 +32,8 @@ impl EncryptionKey {
     }
 
     /// `variable` is authenticated too, so that one variable's value cannot be used for another.
-    pub(crate) fn encrypt(&self, variable: &str, value: &str) -> Result<String, VaultError> {
-        let key = match (self.read()?, self) {
-            (Some(key), _) => key,
-            (None, Self::InHome(home)) => create_key(home)?,
-            (None, Self::Shared(_)) => return Err(self.error(KeyError::Damaged)),
-        };
+    pub(crate) fn encrypt(&self, variable: &str, value: &str) -> Result<String> {
+        let key = self.read()?.map_or_else(|| self.create(), Ok)?;
         let mut encrypted = value.as_bytes().to_vec();
         // The generator of aws-lc takes longer to seed than a small job takes to run.
         let mut nonce = [0; NONCE_LEN];
@@ -48,7 +44,7 @@ impl EncryptionKey {
         Ok(hex::encode(nonce) + &hex::encode(encrypted))
     }
 
-    pub(crate) fn decrypt(&self, variable: &str, encrypted: &str) -> Result<String, VaultError> {
+    pub(crate) fn decrypt(&self, variable: &str, encrypted: &str) -> Result<String> {
         let open = |key: LessSafeKey| {
             let mut bytes = Zeroizing::new(hex::decode(encrypted).ok()?);
             let (nonce, rest) = bytes.split_at_mut_checked(NONCE_LEN)?;
@@ -59,12 +55,28 @@ impl EncryptionKey {
         self.read()?.and_then(open).ok_or_else(|| self.error(KeyError::Gone))
     }
 
-    fn read(&self) -> Result<Option<LessSafeKey>, VaultError> {
+    fn read(&self) -> Result<Option<LessSafeKey>> {
         match self {
-            Self::InHome(home) => read_key(home),
+            Self::InHome(home) => {
+                let Some(text) = file::read(&home.secrets_key())? else { return Ok(None) };
+                parse(&text).map(Some).ok_or_else(|| self.error(KeyError::Damaged))
+            }
             Self::Shared(Ok(text)) => Ok(parse(text)),
             Self::Shared(Err(cause)) => Err(cause.clone()),
         }
+    }
+
+    /// Another process may have created the key since it was found missing.
+    fn create(&self) -> Result<LessSafeKey> {
+        let Self::InHome(home) = self else { return Err(self.error(KeyError::Damaged)) };
+        let path = home.secrets_key();
+        let lock = file::lock(&path)?;
+        if let Some(existing) = self.read()? {
+            return Ok(existing);
+        }
+        let text = Zeroizing::new(Self::fresh()?);
+        lock.replace(&text).map_err(|cause| file::unwritable(&path, cause))?;
+        parse(&text).ok_or_else(|| self.error(KeyError::Damaged))
     }
 
     fn error(&self, problem: KeyError) -> VaultError {
@@ -83,29 +95,10 @@ enum KeyError {
     Gone,
 }
 
-pub(crate) fn fill_random(bytes: &mut [u8]) -> Result<(), VaultError> {
+pub(crate) fn fill_random(bytes: &mut [u8]) -> Result<()> {
     getrandom::fill(bytes).map_err(|cause| {
         VaultError::unusable(cause).within("the system has no source of random numbers")
     })
-}
-
-fn read_key(home: &Home) -> Result<Option<LessSafeKey>, VaultError> {
-    file::read(&home.secrets_key())?.map(|text| parse_key_file(home, &text)).transpose()
-}
-
-fn create_key(home: &Home) -> Result<LessSafeKey, VaultError> {
-    let path = home.secrets_key();
-    let lock = file::lock(&path)?;
-    if let Some(existing) = read_key(home)? {
-        return Ok(existing);
-    }
-    let text = Zeroizing::new(EncryptionKey::fresh()?);
-    lock.replace(&text).map_err(|cause| file::unwritable(&path, cause))?;
-    parse_key_file(home, &text)
-}
-
-fn parse_key_file(home: &Home, text: &[u8]) -> Result<LessSafeKey, VaultError> {
-    parse(text).ok_or_else(|| VaultError::file(&home.secrets_key(), KeyError::Damaged))
 }
 
 fn parse(text: &[u8]) -> Option<LessSafeKey> {

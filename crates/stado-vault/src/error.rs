@@ -8,6 +8,8 @@ use stado_config::{Cause, ConfigError};
 use stado_core::{Descriptor, Error, ErrorKind, Retry};
 use stado_protocol::{ApiError, ErrorCode};
 
+pub(crate) type Result<T, E = VaultError> = std::result::Result<T, E>;
+
 /// No message contains a stored value, or one that was offered for storing.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum VaultError {

@@ -7,10 +7,10 @@ use secrecy::zeroize::Zeroizing;
 use stado_config::durable::{self, Lock};
 use stado_config::{Cause, Problem};
 
-use crate::VaultError;
+use crate::{Result, VaultError};
 
 /// Returns none if the file does not exist.
-pub(crate) fn read(path: &Path) -> Result<Option<Zeroizing<Vec<u8>>>, VaultError> {
+pub(crate) fn read(path: &Path) -> Result<Option<Zeroizing<Vec<u8>>>> {
     let unreadable = |cause| VaultError::file(path, Problem::Unreadable(Cause::new(cause)));
     Ok(durable::read(path).map_err(unreadable)?.map(Zeroizing::new))
 }
@@ -20,7 +20,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Zeroizing<String>, Problem> {
     Ok(stado_config::text::decode(bytes)?.into_owned().into())
 }
 
-pub(crate) fn lock(path: &Path) -> Result<Lock, VaultError> {
+pub(crate) fn lock(path: &Path) -> Result<Lock> {
     Lock::acquire(path).map_err(|cause| unwritable(path, cause))
 }
 

@@ -13,7 +13,7 @@ use stado_model::SecretField;
 
 use crate::builtin_roles::builtin_fields;
 use crate::role::label;
-use crate::{Role, VaultError, file};
+use crate::{Result, Role, VaultError, file};
 
 pub(crate) type Fields = BTreeMap<String, SecretString>;
 
@@ -70,7 +70,7 @@ enum InvalidItem {
 impl Item {
     /// Reads a JSON object of fields. A vendor's item needs every field that its descriptor
     /// requires, and keeps only those that it names.
-    pub fn parse(role: &Role, kind: &str, json: &[u8]) -> Result<Self, VaultError> {
+    pub fn parse(role: &Role, kind: &str, json: &[u8]) -> Result<Self> {
         let kind = label("type", kind, "api-key")?;
         let fields = parse_fields(role, json).map_err(|cause| {
             let names = role.vendor().map_or(&["name"][..], |vendor| vendor.credential_fields);

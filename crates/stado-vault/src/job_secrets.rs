@@ -7,7 +7,7 @@ use stado_config::{Profile, is_credential_variable, is_reserved_role};
 use stado_core::registry::Registry;
 use stado_model::{Secret, SecretField, SecretValues};
 
-use crate::{EncryptionKey, Store, VaultError};
+use crate::{EncryptionKey, Result, Store, VaultError};
 
 /// Half of what Linux allows one variable.
 const MAX_VALUE_BYTES: usize = 64 << 10;
@@ -49,33 +49,31 @@ impl JobSecrets {
     }
 
     /// Encrypts the submitter's own values for storage.
-    pub fn encrypt(&self, values: &SecretValues) -> Result<Vec<(String, Secret)>, VaultError> {
+    pub fn encrypt(&self, values: &SecretValues) -> Result<Vec<(String, Secret)>> {
         let mut secrets = Vec::new();
         for (name, value) in &values.0 {
-            let encrypted =
-                if self.store == Store::Env && is_credential_variable(name, &self.registry) {
-                    Err(VaultError::refused(SecretError::OwnCredential))
-                } else {
-                    check_variable_value(value).and_then(|value| self.key.encrypt(name, value))
-                };
+            if self.store == Store::Env && is_credential_variable(name, &self.registry) {
+                return Err(in_secret(name)(VaultError::refused(SecretError::OwnCredential)));
+            }
+            let encrypted = check_variable_value(value).and_then(|it| self.key.encrypt(name, it));
             secrets.push((name.clone(), Secret::Sealed(encrypted.map_err(in_secret(name))?)));
         }
         Ok(secrets)
     }
 
     /// Encrypts a job's `--env` values for storage.
-    pub fn encrypt_env(&self, env: &BTreeMap<String, String>) -> Result<String, VaultError> {
+    pub fn encrypt_env(&self, env: &BTreeMap<String, String>) -> Result<String> {
         self.key.encrypt(ENV_LABEL, &serde_json::json!(env).to_string()).map_err(in_env_values)
     }
 
-    pub fn decrypt_env(&self, sealed: &str) -> Result<BTreeMap<String, String>, VaultError> {
+    pub fn decrypt_env(&self, sealed: &str) -> Result<BTreeMap<String, String>> {
         let json = self.key.decrypt(ENV_LABEL, sealed).map_err(in_env_values)?;
         serde_json::from_str(&json)
             .map_err(|_| in_env_values(VaultError::unusable(SecretError::Damaged)))
     }
 
     /// Refuses a field that the profile does not allow. Nothing is read.
-    pub fn check_allowed(&self, secrets: &BTreeMap<String, Secret>) -> Result<(), VaultError> {
+    pub fn check_allowed(&self, secrets: &BTreeMap<String, Secret>) -> Result<()> {
         for (name, secret) in secrets {
             if let Secret::Stored(field) = secret {
                 self.allowed(field).map_err(in_secret(name))?;
@@ -85,10 +83,7 @@ impl JobSecrets {
     }
 
     /// Reads or decrypts each secret's current value.
-    pub async fn resolve(
-        &self,
-        secrets: &BTreeMap<String, Secret>,
-    ) -> Result<SecretValues, VaultError> {
+    pub async fn resolve(&self, secrets: &BTreeMap<String, Secret>) -> Result<SecretValues> {
         let mut values = SecretValues::default();
         for (name, secret) in secrets {
             let value = match secret {
@@ -101,7 +96,7 @@ impl JobSecrets {
     }
 
     /// Returns the field as the profile spells it, since Skarbiec is case-sensitive.
-    fn allowed(&self, wanted: &SecretField) -> Result<&SecretField, VaultError> {
+    fn allowed(&self, wanted: &SecretField) -> Result<&SecretField> {
         let SecretField { role, field } = wanted;
         let matches = |f: &&SecretField| f.role == *role && f.field.eq_ignore_ascii_case(field);
         self.allowed.iter().find(matches).ok_or_else(|| {
@@ -112,7 +107,7 @@ impl JobSecrets {
         })
     }
 
-    async fn read(&self, wanted: &SecretField) -> Result<String, VaultError> {
+    async fn read(&self, wanted: &SecretField) -> Result<String> {
         let SecretField { role, field } = self.allowed(wanted)?;
         let fields = match &self.store {
             Store::Skarbiec(server) => match server.find(role, None).await? {
@@ -129,19 +124,20 @@ impl JobSecrets {
             },
             local => local.fields(role, &[field]).await?,
         };
-        match fields.get(field).map(ExposeSecret::expose_secret) {
-            Some(value) if !value.trim().is_empty() => Ok(check_variable_value(value)?.to_owned()),
-            _ if self.store == Store::Env => {
-                Err(VaultError::refused(SecretError::Unset(SecretField::variable(role, field))))
-            }
-            _ => {
-                Err(VaultError::refused(self.store.missing_field(role, "bundle", field, &[field])))
-            }
+        let value = fields.get(field).map(ExposeSecret::expose_secret);
+        if let Some(value) = value.filter(|value| !value.trim().is_empty()) {
+            return Ok(check_variable_value(value)?.to_owned());
         }
+        Err(match &self.store {
+            Store::Env => {
+                VaultError::refused(SecretError::Unset(SecretField::variable(role, field)))
+            }
+            store => VaultError::refused(store.missing_field(role, "bundle", field, &[field])),
+        })
     }
 }
 
-fn check_variable_value(value: &str) -> Result<&str, VaultError> {
+fn check_variable_value(value: &str) -> Result<&str> {
     if value.contains('\0') || value.len() > MAX_VALUE_BYTES {
         return Err(VaultError::refused(SecretError::InvalidValue));
     }

@@ -21,3 +21,5 @@ pub use role::Role;
 pub use skarbiec::{CommandOutput, Skarbiec, Written};
 pub use store::Store;
 pub use vault::Vault;
+
+use error::Result;

@@ -4,7 +4,7 @@ use stado_core::registry::{Refusal, Registry};
 use stado_core::{Descriptor, text};
 use stado_model::SecretField;
 
-use crate::VaultError;
+use crate::{Result, VaultError};
 
 /// What an item is for, and the name that it is found by. `cloud-<provider>` is a vendor's account.
 #[derive(Debug, Clone)]
@@ -27,7 +27,7 @@ enum InvalidRole {
 impl Role {
     /// Parses a role to store under. A vendor's item name is accepted for its role. A role that
     /// resembles a vendor's, but that the vendor would never read, is refused.
-    pub fn parse(input: &str, registry: &Registry) -> Result<Self, VaultError> {
+    pub fn parse(input: &str, registry: &Registry) -> Result<Self> {
         let name = label("role", &SecretField::role_of(input), "cloud-<provider>")?;
         if let Some(vendor) = registry.descriptors().find(|it| it.credential_item == Some(&name)) {
             return Ok(Self { name: vendor.credential_role(), vendor: Some(vendor) });
@@ -62,11 +62,7 @@ impl Role {
 }
 
 /// Validates a role or a type, and returns it in lower case.
-pub(crate) fn label(
-    what: &'static str,
-    input: &str,
-    example: &'static str,
-) -> Result<String, VaultError> {
+pub(crate) fn label(what: &'static str, input: &str, example: &'static str) -> Result<String> {
     let label = Some(input.trim().to_lowercase()).filter(|label| SecretField::is_name(label));
     label.ok_or_else(|| VaultError::refused(InvalidRole::Label { what, example }))
 }

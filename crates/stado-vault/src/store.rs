@@ -1,5 +1,7 @@
 //! The selected credential store. Stores never fall back to each other, and nothing is cached.
 
+use std::env;
+
 use async_trait::async_trait;
 use secrecy::ExposeSecret;
 use stado_config::{CredentialStore, Environment, Home, Profile};
@@ -9,7 +11,7 @@ use stado_model::SecretField;
 
 use crate::item::{self, Fields};
 use crate::skarbiec::{self, ROLE_TAG, Skarbiec};
-use crate::{Vault, VaultError};
+use crate::{Result, Vault, VaultError};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Store {
@@ -46,31 +48,27 @@ impl Store {
     }
 
     /// Reads these fields of the item of `role`. A missing field or item reads as empty.
-    pub async fn read_item(&self, role: &str, names: &[&str]) -> Result<Credential, VaultError> {
+    pub async fn read_item(&self, role: &str, names: &[&str]) -> Result<Credential> {
         Ok(self.to_credential(role, &self.fields(role, names).await?))
     }
 
     /// The values as they were stored, each under its spelling in `names`.
-    pub(crate) async fn fields(&self, role: &str, names: &[&str]) -> Result<Fields, VaultError> {
+    pub(crate) async fn fields(&self, role: &str, names: &[&str]) -> Result<Fields> {
         let mut fields: Fields = match self {
             Self::Builtin(vault) => {
                 let vault = vault.clone();
                 let items = tokio::task::spawn_blocking(move || vault.items()).await;
-                let interrupted = |cause| {
-                    VaultError::unavailable(cause).within("reading the vault was interrupted")
-                };
-                let items = items.map_err(interrupted)??.into_iter();
-                let stored = items.filter(|item| item.role == role).flat_map(|item| item.fields);
-                let requested = |name: &str| names.iter().find(|it| it.eq_ignore_ascii_case(name));
-                stored
-                    .filter_map(|(name, value)| Some((requested(&name)?.to_string(), value)))
-                    .collect()
+                let items = items.map_err(VaultError::unavailable);
+                let items =
+                    items.map_err(|it| it.within("reading the vault was interrupted"))??;
+                let stored =
+                    items.into_iter().filter(|it| it.role == role).flat_map(|it| it.fields);
+                let spelling = |name: &str| names.iter().find(|it| it.eq_ignore_ascii_case(name));
+                stored.filter_map(|(name, it)| Some((spelling(&name)?.to_string(), it))).collect()
             }
             Self::Env => {
-                let value = |name| {
-                    std::env::var(SecretField::variable(role, name)).unwrap_or_default().into()
-                };
-                names.iter().map(|name| (name.to_string(), value(name))).collect()
+                let value = |name| env::var(SecretField::variable(role, name)).unwrap_or_default();
+                names.iter().map(|name| (name.to_string(), value(name).into())).collect()
             }
             Self::Skarbiec(server) => match server.find(role, None).await? {
                 Some(item) => server.read(&item, role, &[], names).await?,
@@ -91,7 +89,7 @@ impl Store {
     }
 
     /// The fields of a vendor's account, or none if there is no item.
-    async fn account(&self, vendor: &Descriptor) -> Result<Fields, VaultError> {
+    async fn account(&self, vendor: &Descriptor) -> Result<Fields> {
         let required = vendor.credential_fields;
         let optional = vendor.optional_credential_fields;
         let role = vendor.credential_role();
@@ -124,18 +122,13 @@ impl Store {
         MissingField { role, kind, field, what, grant }
     }
 
-    fn explain_missing(
-        &self,
-        vendor: &Descriptor,
-        field: &str,
-        environment: &Environment,
-    ) -> String {
+    fn explain_missing(&self, vendor: &Descriptor, field: &str, env: &Environment) -> String {
         let role = vendor.credential_role();
         let missing = self.missing_field(&role, "api-key", field, vendor.credential_fields);
         let what = format!("the {} credential", vendor.title);
         let mut problem = MissingField { what, ..missing }.to_string();
         let mut variables = vendor.credential_fields.iter().map(|field| vendor.env_var(field));
-        if let Some(variable) = variables.find(|variable| environment.is_set(variable)) {
+        if let Some(variable) = variables.find(|variable| env.is_set(variable)) {
             let unless = match vendor.platform_identity {
                 Some(_) => "never read",
                 None => "ignored unless credentials.store is env",

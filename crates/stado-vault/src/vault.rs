@@ -12,7 +12,7 @@ use stado_config::{Home, Problem, check_version};
 use stado_core::text;
 
 use crate::file::{self, unwritable};
-use crate::{Item, Role, Summary, VaultError};
+use crate::{Item, Result, Role, Summary, VaultError};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -63,12 +63,12 @@ impl Vault {
     }
 
     /// The items, in order of role.
-    pub fn list(&self) -> Result<Vec<Summary>, VaultError> {
+    pub fn list(&self) -> Result<Vec<Summary>> {
         Ok(self.items()?.iter().map(Item::summary).collect())
     }
 
     /// Stores `item` durably. Returns whether it replaced one of the same role.
-    pub fn put(&self, item: Item) -> Result<bool, VaultError> {
+    pub fn put(&self, item: Item) -> Result<bool> {
         self.ensure_key()?;
         self.edit(|items| {
             let replaced = remove_item(items, &item.role).is_some();
@@ -79,13 +79,7 @@ impl Vault {
 
     /// Stores one of a host's keys in the item of `role`, which is created if necessary. An
     /// existing value is overwritten only with `replace`. Returns whether the value was stored.
-    pub fn put_ssh_key(
-        &self,
-        role: &str,
-        field: &str,
-        value: &str,
-        replace: bool,
-    ) -> Result<bool, VaultError> {
+    pub fn put_ssh_key(&self, role: &str, field: &str, value: &str, replace: bool) -> Result<bool> {
         self.ensure_key()?;
         self.edit(|items| {
             let mut fields = remove_item(items, role).map(|item| item.fields).unwrap_or_default();
@@ -98,7 +92,7 @@ impl Vault {
         })
     }
 
-    pub fn remove(&self, role: &Role) -> Result<(), VaultError> {
+    pub fn remove(&self, role: &Role) -> Result<()> {
         let remove = |items: &mut Vec<Item>| {
             if remove_item(items, role.name()).is_some() {
                 return Ok(());
@@ -112,7 +106,7 @@ impl Vault {
     }
 
     /// Every item. A vault that does not exist is empty.
-    pub(crate) fn items(&self) -> Result<Vec<Item>, VaultError> {
+    pub(crate) fn items(&self) -> Result<Vec<Item>> {
         let path = self.home.vault();
         let Some(encrypted) = file::read(&path)? else { return Ok(Vec::new()) };
         let undecryptable = |_| self.damaged(&path, Damage::Undecryptable(self.home.vault_key()));
@@ -125,15 +119,12 @@ impl Vault {
     }
 
     /// The parser's own message is dropped, since it can quote a value.
-    fn parse<T: DeserializeOwned>(&self, plain: &[u8]) -> Result<T, VaultError> {
+    fn parse<T: DeserializeOwned>(&self, plain: &[u8]) -> Result<T> {
         serde_json::from_slice(plain)
             .map_err(|_| self.damaged(&self.home.vault(), Damage::Contents))
     }
 
-    fn edit<T>(
-        &self,
-        change: impl FnOnce(&mut Vec<Item>) -> Result<T, VaultError>,
-    ) -> Result<T, VaultError> {
+    fn edit<T>(&self, change: impl FnOnce(&mut Vec<Item>) -> Result<T>) -> Result<T> {
         let path = self.home.vault();
         let lock = file::lock(&path)?;
         let mut items = self.items()?;
@@ -148,7 +139,7 @@ impl Vault {
     }
 
     /// Creates the home, and a key if there is no vault yet: a new key could not open an old one.
-    fn ensure_key(&self) -> Result<(), VaultError> {
+    fn ensure_key(&self) -> Result<()> {
         self.home.create()?;
         let path = self.home.vault_key();
         let lock = file::lock(&path)?;
@@ -160,7 +151,7 @@ impl Vault {
         lock.replace(line.as_bytes()).map_err(|error| unwritable(&path, error))
     }
 
-    fn key(&self) -> Result<Identity, VaultError> {
+    fn key(&self) -> Result<Identity> {
         let path = self.home.vault_key();
         let bytes = file::read(&path)?.ok_or_else(|| self.damaged(&path, Damage::KeyMissing))?;
         let key = file::decode(&bytes).ok().and_then(|text| text.trim().parse().ok());

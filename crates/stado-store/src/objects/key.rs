@@ -55,39 +55,40 @@ impl Key {
 
     /// The key prefix of a batch's objects of one kind.
     pub fn batch_prefix(kind: ObjectKind, namespace: &str, batch: BatchId) -> Self {
-        Self(format!("{}/{batch}", Self::prefix(kind, namespace).0))
+        Self::prefix(kind, namespace).join(batch)
     }
 
     pub fn log(namespace: &str, attempt: AttemptId) -> Self {
-        let Self(folder) = Self::batch_prefix(ObjectKind::Logs, namespace, attempt.job.batch);
-        Self(format!("{folder}/{attempt}.log"))
+        let folder = Self::batch_prefix(ObjectKind::Logs, namespace, attempt.job.batch);
+        folder.join(format!("{attempt}.log"))
     }
 
     pub fn outputs(namespace: &str, attempt: AttemptId) -> Self {
-        let Self(folder) = Self::batch_prefix(ObjectKind::Outputs, namespace, attempt.job.batch);
-        Self(format!("{folder}/{attempt}.tar.zst"))
+        let folder = Self::batch_prefix(ObjectKind::Outputs, namespace, attempt.job.batch);
+        folder.join(format!("{attempt}.tar.zst"))
     }
 
     /// The key prefix of a job's checkpoints.
     pub fn checkpoints(namespace: &str, job: JobId) -> Self {
-        Self(format!(
-            "{}/{job}",
-            Self::batch_prefix(ObjectKind::Checkpoints, namespace, job.batch).0
-        ))
+        Self::batch_prefix(ObjectKind::Checkpoints, namespace, job.batch).join(job)
+    }
+
+    pub fn checkpoint_index(namespace: &str, job: JobId) -> Self {
+        Self::checkpoints(namespace, job).join("index.json")
+    }
+
+    pub fn checkpoint(namespace: &str, attempt: AttemptId, archive: &Bundle) -> Self {
+        let name = format!("{}-{}.tar.zst", attempt.number, Self::hash(archive));
+        Self::checkpoints(namespace, attempt.job).join(name)
+    }
+
+    pub(super) fn join(&self, name: impl std::fmt::Display) -> Self {
+        Self(format!("{}/{name}", self.0))
     }
 
     /// Whether it is written a part at a time.
     pub(super) fn is_appendable(&self) -> bool {
         self.0.ends_with(".log") || self.0.ends_with(".tar.zst")
-    }
-
-    pub fn checkpoint_index(namespace: &str, job: JobId) -> Self {
-        Self(format!("{}/index.json", Self::checkpoints(namespace, job).0))
-    }
-
-    pub fn checkpoint(namespace: &str, attempt: AttemptId, archive: &Bundle) -> Self {
-        let Self(folder) = Self::checkpoints(namespace, attempt.job);
-        Self(format!("{folder}/{}-{}.tar.zst", attempt.number, Self::hash(archive)))
     }
 }
 

@@ -24,6 +24,9 @@ const MAX_EDIT_BYTES: usize = 1 << 20;
 /// Each tick reads the overlay, and a bucket that hangs must not block the reaper.
 const OVERLAY_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// An object's new bytes, if it is to change, and what the edit returns.
+type Edit<T> = (Option<Vec<u8>>, T);
+
 /// Why the quota overlay cannot be used. Each string is its location.
 #[derive(Debug, thiserror::Error)]
 pub enum OverlayError {
@@ -187,21 +190,8 @@ impl Objects {
 
     /// Replaces a small object with the bytes that `change` returns, if any, without losing a
     /// concurrent edit. `change` may be called more than once.
-    pub async fn edit<T>(
-        &self,
-        key: &Key,
-        mut change: impl FnMut(&[u8]) -> (Option<Vec<u8>>, T),
-    ) -> io::Result<T> {
-        let folder = match &self.0 {
-            Backend::Bucket(bucket) => return bucket.edit(key, change).await,
-            Backend::Folder(folder) => folder,
-        };
-        let _editing = folder.lock(key).await?;
-        let (new, answer) = change(&folder.read(key, 0, MAX_EDIT_BYTES + 1).await?);
-        if let Some(new) = new {
-            folder.put(key, move |to| to.write_all(&new)).await?;
-        }
-        Ok(answer)
+    pub async fn edit<T>(&self, key: &Key, change: impl FnMut(&[u8]) -> Edit<T>) -> io::Result<T> {
+        dispatch!(self, it => it.edit(key, change).await)
     }
 
     pub async fn delete(&self, key: &Key) -> io::Result<()> {

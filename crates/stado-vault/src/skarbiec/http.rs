@@ -12,7 +12,7 @@ use stado_config::{Cause, Problem};
 use stado_core::text;
 
 use super::{Skarbiec, SkarbiecError};
-use crate::{VaultError, file};
+use crate::{Result, VaultError, file};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
@@ -31,7 +31,7 @@ impl Skarbiec {
         action: &str,
         operation: &str,
         body: &Value,
-    ) -> Result<Response, VaultError> {
+    ) -> Result<Response> {
         let url = format!("{}/v1/items/{operation}", self.origin()?);
         let token = self.token()?;
         let mut bearer = HeaderValue::from_str(&format!("Bearer {}", *token))
@@ -83,11 +83,11 @@ impl Skarbiec {
         error.within(format!("Skarbiec at {}: {action}", self.origin().unwrap_or_default()))
     }
 
-    fn origin(&self) -> Result<String, VaultError> {
+    fn origin(&self) -> Result<String> {
         self.settings.endpoint().map(ToString::to_string).map_err(VaultError::unusable)
     }
 
-    fn new_client(&self) -> Result<reqwest::Client, VaultError> {
+    fn new_client(&self) -> Result<reqwest::Client> {
         let mut builder = reqwest::Client::builder()
             .timeout(TIMEOUT)
             // A redirect would carry the token to another host.
@@ -102,7 +102,7 @@ impl Skarbiec {
     }
 
     /// The token is read for each call, so that a renewed grant needs no restart.
-    fn token(&self) -> Result<Zeroizing<String>, VaultError> {
+    fn token(&self) -> Result<Zeroizing<String>> {
         let path = &self.settings.token_file;
         let unreadable = |error| self.token_error(Problem::Unreadable(Cause::new(error)));
         let bytes = Zeroizing::new(fs::read(path).map_err(unreadable)?);

@@ -14,7 +14,7 @@ use stado_config::{Cause, SkarbiecSettings};
 
 pub use self::put::{CommandOutput, Written};
 use crate::item::Fields;
-use crate::{Summary, VaultError};
+use crate::{Result, Summary, VaultError};
 
 pub(crate) const ROLE_TAG: &str = "stado:role:";
 
@@ -75,7 +75,7 @@ fn root_cause(error: &dyn Error) -> String {
 #[derive(Debug, Clone)]
 pub struct Skarbiec {
     settings: SkarbiecSettings,
-    client: Arc<OnceLock<Result<reqwest::Client, VaultError>>>,
+    client: Arc<OnceLock<Result<reqwest::Client>>>,
 }
 
 impl PartialEq for Skarbiec {
@@ -112,7 +112,7 @@ impl Skarbiec {
     }
 
     /// The items that the grant covers, by role or else by id. Skarbiec lists no field names.
-    pub async fn list(&self) -> Result<Vec<Summary>, VaultError> {
+    pub async fn list(&self) -> Result<Vec<Summary>> {
         let mut summaries = Vec::new();
         for item in self.items().await?.iter().filter(|item| item.is_live()) {
             let id = item.roles().next().is_none().then_some(item.id.as_str());
@@ -140,11 +140,7 @@ impl Skarbiec {
     }
 
     /// Finds the item of `role`. One that the grant does not cover is not found.
-    pub(crate) async fn find(
-        &self,
-        role: &str,
-        or_id: Option<&str>,
-    ) -> Result<Option<ListedItem>, VaultError> {
+    pub(crate) async fn find(&self, role: &str, or_id: Option<&str>) -> Result<Option<ListedItem>> {
         find_by_role(self.items().await?, role, or_id)
     }
 
@@ -156,7 +152,7 @@ impl Skarbiec {
         role: &str,
         required: &[&str],
         optional: &[&str],
-    ) -> Result<Fields, VaultError> {
+    ) -> Result<Fields> {
         // A grant names the item by id or by role, and the list does not say which, so try both.
         let mut item_names = vec![item.id.clone()];
         item_names.extend(item.roles().find(|it| *it == role).map(|_| format!("role:{role}")));
@@ -188,13 +184,11 @@ impl Skarbiec {
         }))
     }
 
-    async fn items(&self) -> Result<Vec<ListedItem>, VaultError> {
+    async fn items(&self) -> Result<Vec<ListedItem>> {
         const ACTION: &str = "list items";
         let answer = self.post(ACTION, "list", &json!({})).await?;
         match answer.status {
-            200 => {
-                serde_json::from_value(answer.body).map_err(|_| self.unexpected_response(ACTION))
-            }
+            200 => Vec::deserialize(answer.body).map_err(|_| self.unexpected_response(ACTION)),
             403 => Err(VaultError::unusable(SkarbiecError::UnknownGrant {
                 cause: self.failure(ACTION, &answer),
                 consumer: self.settings.consumer.clone(),
@@ -204,12 +198,7 @@ impl Skarbiec {
         }
     }
 
-    async fn read_field(
-        &self,
-        id: &str,
-        role: &str,
-        field: &str,
-    ) -> Result<FieldResult, VaultError> {
+    async fn read_field(&self, id: &str, role: &str, field: &str) -> Result<FieldResult> {
         let action = format!("read {role}#{field}");
         let answer = self.post(&action, "read", &json!({"id": id, "field": field})).await?;
         match (answer.status, answer.body.get("value")) {
@@ -236,15 +225,13 @@ fn find_by_role(
     mut items: Vec<ListedItem>,
     role: &str,
     or_id: Option<&str>,
-) -> Result<Option<ListedItem>, VaultError> {
+) -> Result<Option<ListedItem>> {
     items.retain(ListedItem::is_live);
     let mut tagged: Vec<_> = items.extract_if(.., |it| it.roles().any(|it| it == role)).collect();
     if tagged.len() > 1 {
         let ids = tagged.iter().map(|item| item.id.escape_debug().to_string()).collect();
-        return Err(VaultError::unusable(SkarbiecError::SeveralItems {
-            role: role.to_owned(),
-            ids,
-        }));
+        let role = role.to_owned();
+        return Err(VaultError::unusable(SkarbiecError::SeveralItems { role, ids }));
     }
     Ok(tagged.pop().or_else(|| items.into_iter().find(|item| Some(&*item.id) == or_id)))
 }

@@ -8,7 +8,7 @@ use stado_model::SecretField;
 
 use super::http::quote;
 use super::{ListedItem, ROLE_TAG, Skarbiec, SkarbiecError, find_by_role, item_kind};
-use crate::{Item, Role, Summary, VaultError};
+use crate::{Item, Result, Role, Summary, VaultError};
 
 /// The result of a shell command on the vault host.
 pub struct CommandOutput {
@@ -32,7 +32,7 @@ impl Skarbiec {
         role: &Role,
         item: &Item,
         run: impl AsyncFn(&str, &[u8]) -> std::io::Result<CommandOutput>,
-    ) -> Result<Written, VaultError> {
+    ) -> Result<Written> {
         let program = async |arguments: &str, input: &[u8]| {
             let line = format!("{} {arguments}", self.settings.command);
             let output = run(&line, input).await.map_err(VaultError::unavailable)?;
@@ -91,7 +91,7 @@ fn failed(line: &str, output: &CommandOutput, given: Option<&Item>) -> VaultErro
     VaultError::unusable(SkarbiecError::CommandFailed { line, output: quote(&message) })
 }
 
-fn new_id() -> Result<String, VaultError> {
+fn new_id() -> Result<String> {
     let mut bytes = [0; 16];
     crate::encryption::fill_random(&mut bytes)?;
     Ok(hex::encode(bytes))

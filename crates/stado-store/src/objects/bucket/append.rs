@@ -146,12 +146,7 @@ impl Bucket {
         self.stored_size(key).await
     }
 
-    pub(super) async fn read_appended(
-        &self,
-        key: &Key,
-        offset: u64,
-        limit: usize,
-    ) -> io::Result<Vec<u8>> {
+    pub async fn read_appended(&self, key: &Key, offset: u64, limit: usize) -> io::Result<Vec<u8>> {
         if let Some(tail) = self.tails.get(key)
             && let Tail { stored: Some(stored), pending, .. } = &*tail.lock().await
             && let Some(into_pending) = offset.checked_sub(*stored)
@@ -204,7 +199,7 @@ impl Bucket {
 }
 
 fn segment(key: &Key, end: u64) -> Key {
-    Key(format!("{}/{end:020}", key.0))
+    key.join(format!("{end:020}"))
 }
 
 fn end_of(segment: &ObjectMeta) -> Option<u64> {

@@ -2,7 +2,7 @@
 //!
 //! An object's timestamp cannot be updated, so an empty marker object records each later use.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -63,15 +63,12 @@ impl Bucket {
         let listed: Vec<ObjectMeta> = listed.map_err(self.map_error(&folder))?;
         let bundle_of =
             |it: &ObjectMeta| it.location.as_ref().trim_end_matches(MARKER_SUFFIX).to_owned();
-        let mut last_used = HashMap::new();
-        for object in &listed {
-            let used = last_used.entry(bundle_of(object)).or_insert(SystemTime::UNIX_EPOCH);
-            *used = SystemTime::from(object.last_modified).max(*used);
-        }
-        let needed: HashSet<_> =
-            needed.iter().map(|bundle| self.path(&Key::bundle(bundle)).to_string()).collect();
-        last_used.retain(|bundle, used| *used + MARKER_DELAY < since && !needed.contains(bundle));
-        let unused = listed.into_iter().filter(|object| last_used.contains_key(&bundle_of(object)));
+        let needed = needed.iter().map(|bundle| self.path(&Key::bundle(bundle)).to_string());
+        let is_recent =
+            |it: &&ObjectMeta| SystemTime::from(it.last_modified) + MARKER_DELAY >= since;
+        let kept: HashSet<_> =
+            listed.iter().filter(is_recent).map(bundle_of).chain(needed).collect();
+        let unused = listed.into_iter().filter(|object| !kept.contains(&bundle_of(object)));
         let paths = unused.map(|object| object.location).collect();
         delete(&*client, paths).await.map_err(self.map_error(&folder))
     }

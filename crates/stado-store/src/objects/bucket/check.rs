@@ -14,7 +14,7 @@ const ADVICE: &str = "use a service, or a release of it, that has conditional wr
 #[derive(Debug, thiserror::Error)]
 enum Unsupported {
     #[error(
-        "it cannot be listed, so a missing object cannot be told from a refusal; allow the key to \
+        "it cannot be listed, so a missing object looks like a refusal; allow the key to \
          list the bucket (s3:ListBucket on S3): {0}"
     )]
     List(Error),

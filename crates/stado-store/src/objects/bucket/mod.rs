@@ -19,13 +19,13 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
+use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
 use tokio::sync::{Mutex, RwLock};
 
 use self::append::Tails;
 use self::client::{CachedClient, Client};
 pub(super) use self::client::{KeyError, KeySource, feature_of};
-use super::{Folder, Key};
+use super::{Edit, Folder, Key};
 
 /// The size of one part of an upload.
 const PART_BYTES: u64 = 8 << 20;
@@ -46,8 +46,8 @@ pub(super) struct Bucket {
 
 impl Bucket {
     pub fn new(place: stado_model::Bucket, spool: PathBuf, keys: KeySource) -> Self {
-        let (cached_client, tails, expiry) = Default::default();
-        Self { place, keys, cached_client, spool, tails, expiry }
+        let tails = Tails::default();
+        Self { place, keys, spool, tails, cached_client: Mutex::default(), expiry: RwLock::new(()) }
     }
 
     pub fn location(&self, key: &Key) -> String {
@@ -99,7 +99,7 @@ impl Bucket {
     pub async fn edit<T>(
         &self,
         key: &Key,
-        mut change: impl FnMut(&[u8]) -> (Option<Vec<u8>>, T),
+        mut change: impl FnMut(&[u8]) -> Edit<T>,
     ) -> io::Result<T> {
         let client = self.client(key).await?;
         let path = self.path(key);
@@ -116,8 +116,7 @@ impl Bucket {
                     return Err(self.error(key, "it is larger than 1 MiB"));
                 }
                 Some(object) => {
-                    let e_tag = object.meta.e_tag.clone();
-                    let version = object.meta.version.clone();
+                    let ObjectMeta { e_tag, version, .. } = object.meta.clone();
                     let bytes = object.bytes().await.map_err(self.map_error(key))?;
                     (PutMode::Update(UpdateVersion { e_tag, version }), bytes)
                 }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::StatVfs;
 use tempfile::NamedTempFile;
 
-use super::Key;
+use super::{Edit, Key, MAX_EDIT_BYTES};
 
 #[derive(Debug, Clone)]
 pub(super) struct Folder {
@@ -108,15 +108,19 @@ impl Folder {
         .await
     }
 
-    /// Keeps other editors of the object waiting until the returned file is closed.
-    pub async fn lock(&self, key: &Key) -> io::Result<File> {
-        self.blocking(key, |path| {
+    /// A lock on the object's folder keeps other editors waiting.
+    pub async fn edit<T>(&self, key: &Key, change: impl FnOnce(&[u8]) -> Edit<T>) -> io::Result<T> {
+        let lock = |path: &Path| {
             fs::create_dir_all(folder_of(path))?;
             let folder = File::open(folder_of(path))?;
-            folder.lock()?;
-            Ok(folder)
-        })
-        .await
+            folder.lock().map(|()| folder)
+        };
+        let _lock = self.blocking(key, lock).await?;
+        let (new, answer) = change(&self.read(key, 0, MAX_EDIT_BYTES + 1).await?);
+        if let Some(new) = new {
+            self.put(key, move |to| to.write_all(&new)).await?;
+        }
+        Ok(answer)
     }
 
     /// Runs `work` on a blocking thread, and adds the path to its error.
