@@ -55,13 +55,10 @@ impl Inputs {
     pub async fn ready(self: &Arc<Self>) -> Result<()> {
         let mut built = self.built.clone().lock_owned().await;
         let inputs = self.clone();
-        let check = move || {
-            let is_intact = |built: &mut Built| {
-                fingerprint(&inputs.dir, &mut built.linked)
-                    .is_ok_and(|now| now == built.fingerprint)
-            };
-            Ok((built.as_mut().is_some_and(is_intact), built))
+        let is_intact = move |built: &mut Built| {
+            fingerprint(&inputs.dir, &mut built.linked).is_ok_and(|now| now == built.fingerprint)
         };
+        let check = move || Ok((built.as_mut().is_some_and(is_intact), built));
         let (is_intact, mut built) = blocking(check).await?;
         if is_intact {
             return Ok(());

@@ -32,11 +32,7 @@ pub(super) struct Executed {
 
 impl Job {
     /// A setup has no `saver`, since what it wrote would replace the job's checkpoint.
-    pub(super) async fn execute(
-        &self,
-        launch: &Launch<'_>,
-        mut saver: Option<&mut Saver>,
-    ) -> Executed {
+    pub(super) async fn execute(&self, launch: &Launch, mut saver: Option<&mut Saver>) -> Executed {
         let Self { log, order, .. } = self;
         let log_start = log.bytes();
         let (mut execution, mut pipe) = match self.runtime.start(launch) {
@@ -125,7 +121,7 @@ impl Job {
                 && !contains_any(value, secrets.values())
         });
         let path = self.files.root.join(EXEC_SCRIPT);
-        let script = write_script(&path, &self.runtime.exec_script(launch.workdir, &environment));
+        let script = write_script(&path, &self.runtime.exec_script(&launch.workdir, &environment));
         warn_if_unwritten(&path, script.map(|script| *lock(&self.exec_script) = Some(script)));
     }
 }

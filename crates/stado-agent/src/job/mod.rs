@@ -77,11 +77,8 @@ pub struct Ended {
 impl Ended {
     pub fn from_panic(error: &JoinError) -> Self {
         let outcome = Outcome::InfrastructureError(format!("the agent failed: {error}"));
-        Self {
-            report: Report::new(outcome),
-            retained_files: Arc::new(()),
-            discard_patterns: vec![],
-        }
+        let report = Report::new(outcome);
+        Self { report, retained_files: Arc::new(()), discard_patterns: Vec::new() }
     }
 }
 
@@ -160,7 +157,7 @@ impl Job {
         let watched = CheckpointDir::new(checkpoint_dir.clone(), provenance.clone(), runtime);
         let mut saver = Saver::new(checkpoint, watched).await;
         self.log.set_stage(Stage::Running);
-        let launch = self.launch(&self.order.spec.command, &path, &environment);
+        let launch = self.launch(self.order.spec.command.clone(), &path, environment);
         let Executed { mut outcome, exit, left_running } =
             self.execute(&launch, Some(&mut saver)).await;
         if *self.control.borrow() == Control::Abandon {
@@ -224,19 +221,14 @@ impl Job {
         Provenance { started, inputs: self.files.all_inputs.clone(), caches, own }
     }
 
-    fn launch<'a>(
-        &self,
-        command: &'a Command,
-        workdir: &'a Path,
-        environment: &'a Environment,
-    ) -> Launch<'a> {
+    fn launch(&self, command: Command, workdir: &Path, environment: Environment) -> Launch {
         let shell = shell::Options {
             program: self.order.spec.shell.clone(),
             log: self.files.log.clone(),
             script_file: self.files.root.join("script"),
             variables_file: None,
         };
-        Launch { command, workdir, environment, shell }
+        Launch { command, workdir: workdir.to_owned(), environment, shell }
     }
 
     fn discards_checkpoint(&self) -> bool {

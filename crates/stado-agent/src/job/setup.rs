@@ -61,10 +61,9 @@ impl Job {
     ) -> Result<Arc<SetupVariables>, Outcome> {
         let tmp = self.temp_dirs.take().map_err(DataError::io("make $TMPDIR"))?;
         let paths = Paths { workdir, tmp: &tmp.path, checkpoint: &self.files.checkpoint };
-        let environment = self.setup_environment(&paths);
         let command = Command::Shell(self.order.spec.setup.clone().unwrap_or_default());
         let saved = self.files.root.join("setup-variables");
-        let mut launch = self.launch(&command, workdir, &environment);
+        let mut launch = self.launch(command, workdir, self.setup_environment(&paths));
         launch.shell.variables_file = Some(saved.clone());
         let outcome = self.execute(&launch, None).await.outcome;
         let after = fs::read(&saved).unwrap_or_default();
@@ -72,7 +71,7 @@ impl Job {
         let _ = fs::remove_file(&saved);
         match outcome {
             Outcome::Exited(0) => {
-                let variables = Arc::new(SetupVariables::diff(&environment, &after));
+                let variables = Arc::new(SetupVariables::diff(&launch.environment, &after));
                 // These values are never written to disk, so if a variable contains one, a
                 // restarted agent repeats the setup.
                 let confidential =

@@ -106,57 +106,157 @@ impl Sender {
 /// Keeps a connection open until the receiver is dropped.
 pub fn open(endpoint: Arc<Endpoint>) -> mpsc::Receiver<Event> {
     let (events, receiver) = mpsc::channel(8);
+    let link = Link { endpoint, events, frame_received: watch::Sender::new(()) };
     tokio::spawn(async move {
         tokio::select! {
             // An agent that is shutting down closes the connection too, which needs no warning.
             biased;
-            () = events.closed() => {}
-            () = connect_loop(&endpoint, &events) => {}
+            () = link.events.closed() => {}
+            () = link.connect_loop() => {}
         }
     });
     receiver
 }
 
-async fn connect_loop(endpoint: &Endpoint, events: &mpsc::Sender<Event>) {
-    let short_link_backoff = backoff(MIN_RETRY_DELAY, MAX_DELAY_AFTER_SHORT_LINK);
-    let mut short_link_delays = short_link_backoff.build();
-    let mut refusal_delays = backoff(DELAY_AFTER_REFUSAL, DELAY_AFTER_REFUSAL).build();
-    let mut delay = MIN_RETRY_DELAY;
-    let warning = |error: &LinkError| format!("no link to the coordinator: {error}");
-    let mut last_warning = String::new();
-    let mut successor = None;
-    loop {
-        let reconnect = (|| connect_any(endpoint, endpoint.addresses()))
-            .retry(backoff(delay, endpoint.max_retry_delay()))
-            .notify(|error, _| warn_once(warning(error), &mut last_warning));
-        let connected = match successor.take() {
-            Some(connected) => Ok(connected),
-            None => reconnect.await,
-        };
-        let Ok((address, socket)) = connected else { continue };
-        let opened = Instant::now();
-        let frame_received = watch::Sender::new(());
-        let error = tokio::select! {
-            error = forward(socket, events, &frame_received) => error,
-            found = find_successor(endpoint, &address, frame_received.subscribe()) => {
-                successor = Some(found);
-                LinkError::Replaced
+struct Link {
+    endpoint: Arc<Endpoint>,
+    events: mpsc::Sender<Event>,
+    frame_received: watch::Sender<()>,
+}
+
+impl Link {
+    async fn connect_loop(&self) {
+        let Self { endpoint, events, .. } = self;
+        let short_link_backoff = backoff(MIN_RETRY_DELAY, MAX_DELAY_AFTER_SHORT_LINK);
+        let mut short_link_delays = short_link_backoff.build();
+        let mut refusal_delays = backoff(DELAY_AFTER_REFUSAL, DELAY_AFTER_REFUSAL).build();
+        let mut delay = MIN_RETRY_DELAY;
+        let warning = |error: &LinkError| format!("no link to the coordinator: {error}");
+        let mut last_warning = String::new();
+        let mut successor = None;
+        loop {
+            let reconnect = (|| self.connect_any(endpoint.addresses()))
+                .retry(backoff(delay, endpoint.max_retry_delay()))
+                .notify(|error, _| warn_once(warning(error), &mut last_warning));
+            let connected = match successor.take() {
+                Some(connected) => Ok(connected),
+                None => reconnect.await,
+            };
+            let Ok((address, socket)) = connected else { continue };
+            let opened = Instant::now();
+            let error = tokio::select! {
+                error = self.forward(socket) => error,
+                found = self.find_successor(&address) => {
+                    successor = Some(found);
+                    LinkError::Replaced
+                }
+            };
+            let _ = events.send(Event::Closed).await;
+            if opened.elapsed() > endpoint.max_retry_delay() {
+                last_warning.clear();
             }
-        };
-        let _ = events.send(Event::Closed).await;
-        if opened.elapsed() > endpoint.max_retry_delay() {
-            last_warning.clear();
+            warn_once(warning(&error), &mut last_warning);
+            if opened.elapsed() >= SHORT_LINK {
+                short_link_delays = short_link_backoff.build();
+            }
+            let delays = match error {
+                LinkError::Refused(_) => &mut refusal_delays,
+                _ => &mut short_link_delays,
+            };
+            delay = delays.next().unwrap_or(MIN_RETRY_DELAY);
+            sleep(delay).await;
         }
-        warn_once(warning(&error), &mut last_warning);
-        if opened.elapsed() >= SHORT_LINK {
-            short_link_delays = short_link_backoff.build();
+    }
+
+    /// Tries all addresses concurrently, since a hung tunnel or coordinator accepts and never
+    /// answers. A standby refuses the connection.
+    async fn connect_any(&self, addresses: Vec<Address>) -> Result<(Address, Socket), LinkError> {
+        if addresses.is_empty() {
+            return Err(LinkError::NoAddress);
         }
-        let delays = match error {
-            LinkError::Refused(_) => &mut refusal_delays,
-            _ => &mut short_link_delays,
+        let dial = async |address: Address| self.connect(&address).await.map(|it| (address, it));
+        let first = select_ok(addresses.into_iter().map(|address| Box::pin(dial(address))));
+        Ok(timeout(CONNECT_TIMEOUT, first).await.map_err(|_| LinkError::NoAnswer)??.0)
+    }
+
+    /// Looks for a new leader whenever the current one is silent, since a frozen coordinator does
+    /// not close its connections.
+    async fn find_successor(&self, current: &Address) -> (Address, Socket) {
+        let mut frame_received = self.frame_received.subscribe();
+        let mut wait = FAILOVER_CHECK_AFTER;
+        loop {
+            if timeout(wait, frame_received.changed()).await.is_ok() {
+                wait = FAILOVER_CHECK_AFTER;
+                continue;
+            }
+            let others = self.endpoint.addresses().into_iter().filter(|address| address != current);
+            // The frozen coordinator may be among them, under another address.
+            let connected = timeout(CONNECT_TIMEOUT / 4, self.connect_any(others.collect()));
+            if let Ok(Ok(found)) = connected.await {
+                return found;
+            }
+            wait = Duration::from_millis(500);
+        }
+    }
+
+    async fn connect(&self, address: &Address) -> tungstenite::Result<Socket> {
+        let config = WebSocketConfig::default()
+            .read_buffer_size(32 << 10)
+            .max_message_size(Some(link::MAX_TO_AGENT_BYTES))
+            .max_frame_size(Some(link::MAX_TO_AGENT_BYTES));
+        let url = format!("ws://{}{}", Enrolment::SERVER_NAME, link::PATH);
+        let pipe = self.endpoint.dial(address).await?;
+        Ok(tokio_tungstenite::client_async_with_config(url, pipe, Some(config)).await?.0)
+    }
+
+    /// Forwards frames both ways, and returns why the connection ended.
+    async fn forward(&self, socket: Socket) -> LinkError {
+        let (sink, source) = socket.split();
+        let (frames, mut queued) = mpsc::channel(MAX_QUEUED_FRAMES);
+        let (open, closed) = oneshot::channel();
+        let _ = self.events.send(Event::Opened(Sender { frames, _open: open })).await;
+        let writing = async {
+            // After a failed write the reader continues, since a shutdown message may be unread.
+            let _ = stream::poll_fn(|cx| queued.poll_recv(cx)).map(Ok).forward(sink).await;
+            std::future::pending().await
         };
-        delay = delays.next().unwrap_or(MIN_RETRY_DELAY);
-        sleep(delay).await;
+        tokio::select! {
+            error = self.read(source) => error,
+            error = writing => error,
+            _ = closed => LinkError::ClosedByAgent,
+        }
+    }
+
+    async fn read(&self, mut source: SplitStream<Socket>) -> LinkError {
+        loop {
+            let frame = timeout(link::SILENCE, source.next()).await;
+            self.frame_received.send_replace(());
+            let event = match frame {
+                Ok(Some(Ok(Message::Text(text)))) => match serde_json::from_str(&text) {
+                    Ok(ToAgent::Refuse { reason }) => return LinkError::Refused(reason),
+                    Ok(message) => Event::Message(message),
+                    Err(error) => return LinkError::BadMessage(error),
+                },
+                Ok(Some(Ok(Message::Binary(frame)))) => match Chunk::decode(&frame) {
+                    Some(chunk) => Event::Chunk(chunk),
+                    // A stream of a later version.
+                    None => continue,
+                },
+                Ok(None | Some(Ok(Message::Close(_)))) => return LinkError::Closed,
+                Ok(Some(Ok(_))) => continue,
+                Ok(Some(Err(error))) => return error.into(),
+                Err(_) => return LinkError::Silent,
+            };
+            // The coordinator closes the connection after either message. Waiting lets the agent
+            // exit without a warning about that.
+            let quiet_for = match event {
+                Event::Message(ToAgent::Shutdown { .. }) => Some(Duration::MAX),
+                Event::Message(ToAgent::ShutdownWhenIdle) => Some(Duration::from_secs(1)),
+                _ => None,
+            };
+            let _ = self.events.send(event).await;
+            OptionFuture::from(quiet_for.map(sleep)).await;
+        }
     }
 }
 
@@ -165,110 +265,4 @@ async fn connect_loop(endpoint: &Endpoint, events: &mpsc::Sender<Event>) {
 fn backoff(min: Duration, max: Duration) -> ExponentialBuilder {
     let builder = ExponentialBuilder::new().with_jitter().without_max_times();
     builder.with_min_delay(min / 2).with_max_delay(max / 2)
-}
-
-/// Tries all addresses concurrently, since a hung tunnel or coordinator accepts and never answers. A
-/// standby refuses the connection.
-async fn connect_any(
-    endpoint: &Endpoint,
-    addresses: Vec<Address>,
-) -> Result<(Address, Socket), LinkError> {
-    if addresses.is_empty() {
-        return Err(LinkError::NoAddress);
-    }
-    let dial =
-        async |address: Address| connect(endpoint, &address).await.map(|socket| (address, socket));
-    let first = select_ok(addresses.into_iter().map(|address| Box::pin(dial(address))));
-    Ok(timeout(CONNECT_TIMEOUT, first).await.map_err(|_| LinkError::NoAnswer)??.0)
-}
-
-/// Looks for a new leader whenever the current one is silent, since a frozen coordinator does not
-/// close its connections.
-async fn find_successor(
-    endpoint: &Endpoint,
-    current: &Address,
-    mut frame_received: watch::Receiver<()>,
-) -> (Address, Socket) {
-    let mut wait = FAILOVER_CHECK_AFTER;
-    loop {
-        if timeout(wait, frame_received.changed()).await.is_ok() {
-            wait = FAILOVER_CHECK_AFTER;
-            continue;
-        }
-        let others = endpoint.addresses().into_iter().filter(|address| address != current);
-        // The frozen coordinator may be among them, under another address.
-        let connected = timeout(CONNECT_TIMEOUT / 4, connect_any(endpoint, others.collect()));
-        if let Ok(Ok(found)) = connected.await {
-            return found;
-        }
-        wait = Duration::from_millis(500);
-    }
-}
-
-async fn connect(endpoint: &Endpoint, address: &Address) -> tungstenite::Result<Socket> {
-    let config = WebSocketConfig::default()
-        .read_buffer_size(32 << 10)
-        .max_message_size(Some(link::MAX_TO_AGENT_BYTES))
-        .max_frame_size(Some(link::MAX_TO_AGENT_BYTES));
-    let url = format!("ws://{}{}", Enrolment::SERVER_NAME, link::PATH);
-    let pipe = endpoint.dial(address).await?;
-    Ok(tokio_tungstenite::client_async_with_config(url, pipe, Some(config)).await?.0)
-}
-
-/// Forwards frames both ways, and returns why the connection ended.
-async fn forward(
-    socket: Socket,
-    events: &mpsc::Sender<Event>,
-    frame_received: &watch::Sender<()>,
-) -> LinkError {
-    let (sink, source) = socket.split();
-    let (frames, mut queued) = mpsc::channel(MAX_QUEUED_FRAMES);
-    let (open, closed) = oneshot::channel();
-    let _ = events.send(Event::Opened(Sender { frames, _open: open })).await;
-    let writing = async {
-        // After a failed write the reader continues, since a shutdown message may still be unread.
-        let _ = stream::poll_fn(|context| queued.poll_recv(context)).map(Ok).forward(sink).await;
-        std::future::pending().await
-    };
-    tokio::select! {
-        error = read(source, events, frame_received) => error,
-        error = writing => error,
-        _ = closed => LinkError::ClosedByAgent,
-    }
-}
-
-async fn read(
-    mut source: SplitStream<Socket>,
-    events: &mpsc::Sender<Event>,
-    frame_received: &watch::Sender<()>,
-) -> LinkError {
-    loop {
-        let frame = timeout(link::SILENCE, source.next()).await;
-        frame_received.send_replace(());
-        let event = match frame {
-            Ok(Some(Ok(Message::Text(text)))) => match serde_json::from_str(&text) {
-                Ok(ToAgent::Refuse { reason }) => return LinkError::Refused(reason),
-                Ok(message) => Event::Message(message),
-                Err(error) => return LinkError::BadMessage(error),
-            },
-            Ok(Some(Ok(Message::Binary(frame)))) => match Chunk::decode(&frame) {
-                Some(chunk) => Event::Chunk(chunk),
-                // A stream of a later version.
-                None => continue,
-            },
-            Ok(None | Some(Ok(Message::Close(_)))) => return LinkError::Closed,
-            Ok(Some(Ok(_))) => continue,
-            Ok(Some(Err(error))) => return error.into(),
-            Err(_) => return LinkError::Silent,
-        };
-        // The coordinator closes the connection after either message. Waiting lets the agent exit
-        // without a warning about that.
-        let quiet_for = match event {
-            Event::Message(ToAgent::Shutdown { .. }) => Some(Duration::MAX),
-            Event::Message(ToAgent::ShutdownWhenIdle) => Some(Duration::from_secs(1)),
-            _ => None,
-        };
-        let _ = events.send(event).await;
-        OptionFuture::from(quiet_for.map(sleep)).await;
-    }
 }

@@ -65,10 +65,10 @@ pub trait Execution: Send + Sync {
 }
 
 /// A job's or a setup's command, ready to start.
-pub struct Launch<'a> {
-    pub command: &'a Command,
-    pub workdir: &'a Path,
-    pub environment: &'a Environment,
+pub struct Launch {
+    pub command: Command,
+    pub workdir: PathBuf,
+    pub environment: Environment,
     /// How to run `command` if it is a shell script.
     pub shell: shell::Options,
 }

@@ -37,7 +37,8 @@ pub struct Unit {
     pub card: u32,
     /// The slice's number on that card, or `None` for an entire card.
     pub slice: Option<u32>,
-    /// Its own UUID. A slice also has its card's, and `MIG-GPU-<card>/<instance>/<compute instance>`.
+    /// Its own UUID, first. A slice also has its card's, and the older form of its own:
+    /// `MIG-GPU-<card>/<GPU instance>/<compute instance>`.
     pub uuids: Vec<String>,
 }
 

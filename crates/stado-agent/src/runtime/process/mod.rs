@@ -28,7 +28,7 @@ impl Runtime for ProcessRuntime {
         let (reader, writer) = io::pipe()?;
         let output = Receiver::from_owned_fd(reader.into())?;
         let mut command = command_for(launch)?;
-        command.current_dir(launch.workdir).stdin(Stdio::null());
+        command.current_dir(&launch.workdir).stdin(Stdio::null());
         command.stdout(writer.try_clone()?).stderr(writer);
         let program = command.get_program().to_string_lossy().into_owned();
         let tree = self.children.spawn(command).map_err(|error| explain(launch, program, error))?;
@@ -59,15 +59,15 @@ impl Runtime for ProcessRuntime {
 }
 
 fn command_for(launch: &Launch) -> io::Result<Command> {
-    match launch.command {
+    match &launch.command {
         stado_model::Command::Shell(script) => {
-            shell::command(script, &launch.shell, launch.environment)
+            shell::command(script, &launch.shell, &launch.environment)
         }
         stado_model::Command::Argv(words) => {
             let (program, arguments) =
                 words.split_first().ok_or_else(|| io::Error::other("its command is empty"))?;
             let mut command = Command::new(program);
-            command.args(arguments).env_clear().envs(launch.environment);
+            command.args(arguments).env_clear().envs(&launch.environment);
             Ok(command)
         }
     }
