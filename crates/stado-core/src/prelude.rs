@@ -24,7 +24,7 @@ pub use crate::guide::{Choice, Choices, Guide, SshKey, is_same_ssh_key};
 pub use crate::registry::Provider;
 pub use crate::settings::{CommonSettings, ProviderSettings, SettingError, non_blank};
 pub use crate::wire::{
-    Lenient, Named, Number, is_uuid, mentions, nonzero_price, set_opt, utc_time,
+    Lenient, Named, Nested, Number, is_uuid, mentions, nonzero_price, set_opt, utc_time,
 };
 pub use crate::{
     Descriptor, Error, ErrorKind, GpuCloud, Metering, Money, Need, Offer, Result, Retry, Size,

@@ -8,6 +8,7 @@ use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 use crate::Money;
 
@@ -23,8 +24,8 @@ pub struct Number(pub f64);
 
 impl<'de> Deserialize<'de> for Number {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let number = match serde_json::Value::deserialize(deserializer)? {
-            serde_json::Value::String(text) => text.trim().parse().ok(),
+        let number = match Value::deserialize(deserializer)? {
+            Value::String(text) => text.trim().parse().ok(),
             other => other.as_f64(),
         };
         let finite = number.filter(|number: &f64| number.is_finite());
@@ -46,7 +47,7 @@ impl<T> Lenient<T> {
 impl<'de, T: DeserializeOwned + Default> Deserialize<'de> for Lenient<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         // Serde lets a field be absent only if it is read as an option.
-        let value = Option::<serde_json::Value>::deserialize(deserializer)?;
+        let value = Option::<Value>::deserialize(deserializer)?;
         Ok(Self(value.and_then(|value| T::deserialize(value).ok()).unwrap_or_default()))
     }
 }
@@ -77,12 +78,39 @@ impl<T: fmt::Display> fmt::Display for Lenient<T> {
     }
 }
 
+/// A nested object or array of optional details, read by dotted path so that each level needs no
+/// struct. As with [`Lenient`], an absent or odd detail is no error, so the same limits apply.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(transparent)]
+pub struct Nested(Option<Value>);
+
+impl Nested {
+    /// Every `T` at `path`. An array on the way stands for each of its items.
+    pub fn all<'a, T: Deserialize<'a>>(&'a self, path: &str) -> Vec<T> {
+        let items = |value: &'a Value| match value {
+            Value::Array(items) => items.as_slice(),
+            single => std::slice::from_ref(single),
+        };
+        let mut values: Vec<_> = self.0.iter().flat_map(items).collect();
+        for key in path.split('.') {
+            values = values.into_iter().filter_map(|it| it.get(key)).flat_map(items).collect();
+        }
+        values.into_iter().filter_map(|value| T::deserialize(value).ok()).collect()
+    }
+
+    /// The first `T` at `path`.
+    pub fn at<'a, T: Deserialize<'a>>(&'a self, path: &str) -> Option<T> {
+        self.all(path).into_iter().next()
+    }
+
+    /// The first string at `path`, or an empty one.
+    pub fn text(&self, path: &str) -> &str {
+        self.at(path).unwrap_or_default()
+    }
+}
+
 /// Sets a field of a JSON object, if there is a value for it.
-pub fn set_opt(
-    object: &mut serde_json::Value,
-    key: &str,
-    value: Option<impl Into<serde_json::Value>>,
-) {
+pub fn set_opt(object: &mut Value, key: &str, value: Option<impl Into<Value>>) {
     if let Some(value) = value {
         object[key] = value.into();
     }

@@ -17,14 +17,14 @@ const READ_REQUESTS: &str = "Microsoft.Quota/quotaRequests/read";
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Usage {
-    name: Wrapped<String>,
+    name: UsageName,
     current_value: Number,
     limit: Number,
 }
 
 #[derive(Deserialize)]
-struct Wrapped<T> {
-    value: T,
+struct UsageName {
+    value: String,
 }
 
 /// The quota family and cores that one machine of a VM size (SKU) uses.
@@ -171,10 +171,9 @@ impl Azure {
             let summary =
                 [state_name, error.or(entry.message.as_ref()).or(parent.message.as_ref())];
             let summary: Vec<_> = summary.into_iter().flatten().map(String::as_str).collect();
-            let quota = entry.name.as_ref().map_or("", |name| &name.value);
-            let mut request = QuotaRequest::new(&id, quota, state);
+            let mut request = QuotaRequest::new(&id, entry.name.text("value"), state);
             location.clone_into(&mut request.location);
-            request.requested = entry.limit.as_ref().map(|limit| limit.value.0);
+            request.requested = entry.limit.at("value").map(|Number(limit)| limit);
             request.words = self.arm.client.quote(&summary.join(": "));
             request
         };
@@ -220,8 +219,8 @@ struct RequestEntry {
     provisioning_state: Option<String>,
     message: Option<String>,
     error: Option<Box<RequestEntry>>,
-    name: Lenient<Option<Wrapped<String>>>,
-    limit: Lenient<Option<Wrapped<Number>>>,
+    name: Nested,
+    limit: Nested,
     value: Lenient<Vec<RequestEntry>>,
 }
 
@@ -255,10 +254,8 @@ impl QuotaRequests for Azure {
         let link = response.header("location").or(response.header("azure-asyncoperation"));
         let id = link.and_then(|link| link.split('?').next()).map(last_segment);
         let mut request = QuotaRequest::new(id.unwrap_or(&quota), &quota, RequestState::Pending);
-        let granted = response
-            .json::<SubmittedRequest>()
-            .and_then(|quota| quota.properties.limit.into_inner());
-        if response.status() == 200 && granted.is_some_and(|limit| limit.value.0 >= to as f64) {
+        let granted = response.json_at::<Number>("properties.limit.value");
+        if response.status() == 200 && granted.is_some_and(|limit| limit.0 >= to as f64) {
             request.state = RequestState::Granted;
         } else if let Some(id) = id {
             // Many requests are refused immediately. The request is submitted even if this fails.

@@ -21,13 +21,7 @@ pub(crate) struct Vm {
     pub(crate) location: Lenient<String>,
     pub(crate) properties: Lenient<VmProperties>,
     tags: Lenient<BTreeMap<String, String>>,
-    identity: Lenient<Option<Identity>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Identity {
-    principal_id: String,
+    identity: Nested,
 }
 
 #[derive(Default, Deserialize)]
@@ -35,26 +29,9 @@ struct Identity {
 pub(crate) struct VmProperties {
     provisioning_state: Lenient<String>,
     time_created: Lenient<Option<Timestamp>>,
-    hardware_profile: Lenient<HardwareProfile>,
-    network_profile: Lenient<NetworkProfile>,
+    hardware_profile: Nested,
+    network_profile: Nested,
     pub(crate) instance_view: Lenient<Option<InstanceView>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct HardwareProfile {
-    vm_size: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct NetworkProfile {
-    network_interfaces: Vec<Link>,
-}
-
-#[derive(Deserialize)]
-struct Link {
-    id: String,
 }
 
 #[derive(Deserialize)]
@@ -72,13 +49,13 @@ impl Vm {
     pub(crate) fn to_machine(&self, addresses: &[Part], user: &str) -> Machine {
         let (state, state_name) = self.state();
         let mut machine = Machine::new(MachineRef::new(&self.name), &self.name, state, state_name);
-        machine.instance_type.clone_from(&self.properties.hardware_profile.vm_size);
+        machine.instance_type = self.properties.hardware_profile.at("vmSize");
         machine.created_at = self.properties.time_created.into_inner();
-        let interfaces = &self.properties.network_profile.network_interfaces;
+        let interfaces = self.properties.network_profile.all::<&str>("networkInterfaces.id");
         machine.ssh = addresses.iter().find_map(|address| {
-            let holder = address.properties.ip_configuration.as_ref()?;
-            interfaces.iter().find(|interface| is_within(&holder.id, &interface.id))?;
-            SshAddress::of(&address.properties.ip_address, user)
+            let holder = address.properties.at("ipConfiguration.id")?;
+            interfaces.iter().find(|interface| is_within(holder, interface))?;
+            SshAddress::of(address.properties.text("ipAddress"), user)
         });
         machine
     }
@@ -114,8 +91,7 @@ impl Vm {
 
     /// The object id of its own identity, if that was made for it to stop itself.
     pub(crate) fn self_stop_principal(&self) -> Option<&str> {
-        let identity = self.identity.as_ref().filter(|_| self.tags.contains_key(SELF_STOP_TAG))?;
-        Some(&identity.principal_id)
+        self.identity.at("principalId").filter(|_| self.tags.contains_key(SELF_STOP_TAG))
     }
 
     pub(crate) fn needs_instance_view(&self) -> bool {
@@ -155,16 +131,7 @@ pub(crate) struct Part {
     pub(crate) name: String,
     pub(crate) location: Lenient<String>,
     managed_by: Lenient<String>,
-    properties: Lenient<PartProperties>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PartProperties {
-    provisioning_state: Lenient<String>,
-    virtual_machine: Lenient<Option<Link>>,
-    ip_configuration: Lenient<Option<Link>>,
-    ip_address: Lenient<String>,
+    properties: Nested,
 }
 
 impl Part {
@@ -175,12 +142,11 @@ impl Part {
     }
 
     pub(crate) fn is_attached(&self) -> bool {
-        !self.managed_by.is_empty()
-            || self.properties.virtual_machine.is_some()
-            || self.properties.ip_configuration.is_some()
+        let has = |link| self.properties.at::<&str>(link).is_some();
+        !self.managed_by.is_empty() || has("virtualMachine.id") || has("ipConfiguration.id")
     }
 
     pub(crate) fn is_being_deleted(&self) -> bool {
-        self.properties.provisioning_state.eq_ignore_ascii_case("deleting")
+        self.properties.text("provisioningState").eq_ignore_ascii_case("deleting")
     }
 }

@@ -13,22 +13,10 @@ pub(crate) struct Account {
     max_active_sandboxes: u32,
     start_blocked_reason: Lenient<Option<String>>,
     blocked_reason: Lenient<Option<String>>,
-    starts: Lenient<Starts>,
+    starts: Nested,
     machine_types: Lenient<Vec<MachineType>>,
     billing_status: Lenient<Option<String>>,
-    wallet: Lenient<Option<Wallet>>,
-}
-
-#[derive(Deserialize, Default)]
-struct Starts {
-    minute: Option<Window>,
-    hour: Option<Window>,
-    day: Option<Window>,
-}
-
-#[derive(Deserialize)]
-struct Window {
-    remaining: Option<u32>,
+    wallet: Nested,
 }
 
 #[derive(Deserialize)]
@@ -36,12 +24,6 @@ struct MachineType {
     #[serde(rename = "type")]
     name: String,
     available: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Wallet {
-    balance_dollars: f64,
 }
 
 impl Account {
@@ -54,9 +36,8 @@ impl Account {
     fn availability(&self) -> String {
         let active = self.active_sandboxes;
         let max = self.max_active_sandboxes;
-        let Starts { minute, hour, day } = &*self.starts;
-        let starts =
-            [minute, hour, day].into_iter().flatten().filter_map(|window| window.remaining);
+        let windows = ["minute.remaining", "hour.remaining", "day.remaining"];
+        let starts = windows.into_iter().filter_map(|window| self.starts.at(window));
         let reason = self.start_blocked_reason.as_ref().or(self.blocked_reason.as_ref());
         let now = match (self.can_start, reason) {
             (true, _) => {
@@ -90,21 +71,20 @@ impl Limits for BoxCloud {
 #[async_trait]
 impl Billing for BoxCloud {
     async fn figures(&self) -> Vec<Figure> {
-        const MISSING: &str = "Box's answer does not have it";
-        let (status, wallet, reason) = match self.account().await {
-            Ok(account) => (
-                account.billing_status.into_inner(),
-                account.wallet.into_inner(),
-                MISSING.to_owned(),
-            ),
-            Err(error) => (None, None, error.to_string()),
+        let account = self.account().await;
+        let reason = match &account {
+            Ok(_) => "Box's answer does not have it".to_owned(),
+            Err(error) => error.to_string(),
         };
-        let status = status.map(|state_name| Figure::text(Subject::Health, "account", state_name));
-        let balance =
-            wallet.map(|it| Figure::amount(Subject::Balance, "wallet", it.balance_dollars, "USD"));
-        vec![
-            status.unwrap_or_else(|| Figure::unknown(Subject::Health, "account", &reason)),
-            balance.unwrap_or_else(|| Figure::unknown(Subject::Balance, "wallet", &reason)),
-        ]
+        let account = account.ok();
+        let status = match account.as_ref().and_then(|it| it.billing_status.as_ref()) {
+            Some(status) => Figure::text(Subject::Health, "account", status),
+            None => Figure::unknown(Subject::Health, "account", &reason),
+        };
+        let balance = match account.and_then(|it| it.wallet.at("balanceDollars")) {
+            Some(dollars) => Figure::amount(Subject::Balance, "wallet", dollars, "USD"),
+            None => Figure::unknown(Subject::Balance, "wallet", &reason),
+        };
+        vec![status, balance]
     }
 }

@@ -61,11 +61,11 @@ impl Sandbox {
     }
 
     fn ssh(&self) -> Option<SshAddress> {
+        let user = descriptor().ssh_user;
         let forwarded = self.ssh_endpoint.rsplit_once(':').and_then(|(host, port)| {
-            let address = SshAddress::of(host.trim_matches(['[', ']']), descriptor().ssh_user)?;
-            Some(SshAddress::new(address.host, port.parse().ok()?, address.user))
+            SshAddress::on_port(host.trim_matches(['[', ']']), port.parse().ok()?, user)
         });
-        forwarded.or_else(|| SshAddress::of(&self.ip, descriptor().ssh_user))
+        forwarded.or_else(|| SshAddress::of(&self.ip, user))
     }
 }
 

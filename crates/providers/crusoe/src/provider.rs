@@ -82,12 +82,12 @@ impl Crusoe {
         let call = call.json(&self.launch_body(request)?).launching();
         let response = self.client.send(&call).await?;
         let operation: Operation = self.client.decode_at(&call, &response, "operation")?;
-        if operation.metadata.id.is_empty() || operation.operation_id.is_empty() {
+        let id = operation.metadata.text("id");
+        if id.is_empty() || operation.operation_id.is_empty() {
             let problem = "it names no instance or operation";
             return Err(self.client.unreadable(&call, &response, problem));
         }
-        let reference = MachineRef::new(&operation.metadata.id);
-        Ok(Launch::Pending(reference.with_note(CREATION, operation.operation_id)))
+        Ok(Launch::Pending(MachineRef::new(id).with_note(CREATION, operation.operation_id)))
     }
 
     async fn resume_launch(&self, request: &LaunchRequest, machine: &MachineRef) -> Result<Launch> {
@@ -185,7 +185,7 @@ impl GpuCloud for Crusoe {
             self.list().await?.into_iter().partition(|machine| machine.name == name);
         let could_make_it = |operation: &Operation| {
             operation.state == Stage::InProgress
-                && !others.iter().any(|other| other.reference.id == operation.metadata.id)
+                && !others.iter().any(|other| other.reference.id == operation.metadata.text("id"))
         };
         if named.is_empty() && operations?.iter().any(could_make_it) {
             let problem = format!("find instance: an operation under way may still make {name}");

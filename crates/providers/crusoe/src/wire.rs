@@ -23,7 +23,7 @@ pub(crate) struct Capacity {
 pub(crate) struct Operation {
     pub(crate) operation_id: String,
     pub(crate) state: Stage,
-    pub(crate) metadata: Lenient<Subject>,
+    pub(crate) metadata: Nested,
     pub(crate) result: Lenient<Problem>,
 }
 
@@ -37,11 +37,6 @@ pub(crate) enum Stage {
     InProgress,
 }
 
-#[derive(Deserialize, Default)]
-pub(crate) struct Subject {
-    pub(crate) id: String,
-}
-
 #[derive(Deserialize)]
 pub(crate) struct Instance {
     id: String,
@@ -50,22 +45,7 @@ pub(crate) struct Instance {
     #[serde(rename = "type")]
     instance_type: Lenient<Option<String>>,
     created_at: Lenient<Option<Timestamp>>,
-    network_interfaces: Lenient<Vec<Interface>>,
-}
-
-#[derive(Deserialize)]
-struct Interface {
-    ips: Vec<Addresses>,
-}
-
-#[derive(Deserialize)]
-struct Addresses {
-    public_ipv4: Option<Address>,
-}
-
-#[derive(Deserialize)]
-struct Address {
-    address: String,
+    network_interfaces: Nested,
 }
 
 impl Instance {
@@ -75,9 +55,8 @@ impl Instance {
             Machine::new(MachineRef::new(self.id), &name, state(&self.state), &self.state);
         machine.instance_type = self.instance_type.into_inner();
         machine.created_at = self.created_at.into_inner();
-        let addresses = self.network_interfaces.iter().flat_map(|interface| &interface.ips);
-        let mut public = addresses.filter_map(|it| it.public_ipv4.as_ref());
-        machine.ssh = public.find_map(|it| SshAddress::of(&it.address, descriptor().ssh_user));
+        let mut hosts = self.network_interfaces.all("ips.public_ipv4.address").into_iter();
+        machine.ssh = hosts.find_map(|host| SshAddress::of(host, descriptor().ssh_user));
         machine
     }
 }

@@ -12,7 +12,7 @@ pub(crate) struct Found {
     #[serde(rename = "VM")]
     vm: Vm,
     #[serde(rename = "totalPriceHr")]
-    price: Lenient<Option<Decimal>>,
+    price: Nested,
 }
 
 #[derive(Deserialize)]
@@ -32,30 +32,18 @@ struct Vm {
     public_ip_address: Option<String>,
     external_ip_address: Option<String>,
     create_time: Lenient<Option<Timestamp>>,
-    price: Lenient<VmPrice>,
+    price: Nested,
 }
 
-#[derive(Deserialize, Default)]
-#[serde(rename_all = "camelCase")]
-struct VmPrice {
-    total_price_hr: Option<Decimal>,
-}
-
-#[derive(Deserialize, Clone, Copy)]
-struct Decimal {
-    value: Number,
-}
-
-impl Decimal {
-    fn times(self, quantity: u64) -> Option<Money> {
-        Money::dollars(self.value.0 * quantity as f64)
-    }
+/// The price of `quantity` at the rate that `prices` has at `path`.
+fn price_at(prices: &Nested, path: &str, quantity: u64) -> Option<Money> {
+    Money::dollars(prices.at::<Number>(path)?.0 * quantity as f64)
 }
 
 impl Found {
     pub(crate) fn into_machine(self) -> Machine {
         let mut machine = self.vm.into_machine();
-        machine.price = self.price.and_then(|price| price.times(1)).or(machine.price);
+        machine.price = price_at(&self.price, "value", 1).or(machine.price);
         machine
     }
 }
@@ -73,7 +61,7 @@ impl Vm {
         let reference = MachineRef::new(&self.id);
         let mut machine = Machine::new(reference, &self.id, state(&self.state), &self.state);
         machine.instance_type = self.machine_type;
-        machine.price = self.price.total_price_hr.and_then(|price| price.times(1));
+        machine.price = price_at(&self.price, "totalPriceHr.value", 1);
         machine.created_at = self.create_time.into_inner();
         let mut hosts = self.public_ip_address.iter().chain(&self.external_ip_address);
         machine.ssh = hosts.find_map(|host| SshAddress::of(host, descriptor().ssh_user));
@@ -110,24 +98,24 @@ pub(crate) struct MachineType {
     max_vcpu_per_gpu: Option<Number>,
     min_vcpu_per_memory_gib: Option<Number>,
     max_vcpu_per_memory_gib: Option<Number>,
-    gpu_price_hr: Lenient<Option<Decimal>>,
-    vcpu_price_hr: Lenient<Option<Decimal>>,
-    memory_gib_price_hr: Lenient<Option<Decimal>>,
-    min_storage_gib_price_hr: Lenient<Option<Decimal>>,
-    ipv4_price_hr: Lenient<Option<Decimal>>,
+    gpu_price_hr: Nested,
+    vcpu_price_hr: Nested,
+    memory_gib_price_hr: Nested,
+    min_storage_gib_price_hr: Nested,
+    ipv4_price_hr: Nested,
 }
 
 impl MachineType {
     /// The sum of the parts, if every one of them can be read.
     pub(crate) fn price(&self, shape: Shape) -> Option<Money> {
         let parts = [
-            (self.gpu_price_hr, shape.gpus.into()),
-            (self.vcpu_price_hr, shape.vcpus.into()),
-            (self.memory_gib_price_hr, shape.memory_gib),
-            (self.min_storage_gib_price_hr, shape.disk_gib),
-            (self.ipv4_price_hr, 1),
+            (&self.gpu_price_hr, shape.gpus.into()),
+            (&self.vcpu_price_hr, shape.vcpus.into()),
+            (&self.memory_gib_price_hr, shape.memory_gib),
+            (&self.min_storage_gib_price_hr, shape.disk_gib),
+            (&self.ipv4_price_hr, 1),
         ];
-        parts.into_iter().map(|(rate, quantity)| rate.into_inner()?.times(quantity)).sum()
+        parts.into_iter().map(|(rate, quantity)| price_at(rate, "value", quantity)).sum()
     }
 
     pub(crate) fn stock(&self, shape: Shape) -> Stock {
@@ -180,13 +168,7 @@ struct Problem {
     code: u16,
     status: Lenient<String>,
     message: Lenient<String>,
-    details: Lenient<Vec<Detail>>,
-}
-
-#[derive(Deserialize)]
-struct Detail {
-    #[serde(rename = "@type", default)]
-    kind: String,
+    details: Nested,
 }
 
 impl Problem {
@@ -195,7 +177,7 @@ impl Problem {
     }
 
     fn has_detail(&self, kind: &str) -> bool {
-        self.details.iter().any(|detail| detail.kind.ends_with(kind))
+        self.details.all::<&str>("@type").iter().any(|detail| detail.ends_with(kind))
     }
 }
 

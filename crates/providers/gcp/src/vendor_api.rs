@@ -12,13 +12,8 @@ use crate::wire::{self, DELETE, INSERT, READ, READ_OPERATION, START};
 struct Problem {
     message: String,
     status: Lenient<String>,
-    errors: Lenient<Vec<Reason>>,
-    details: Lenient<Vec<Reason>>,
-}
-
-#[derive(Deserialize)]
-struct Reason {
-    reason: Option<String>,
+    errors: Nested,
+    details: Nested,
 }
 
 #[derive(Deserialize)]
@@ -30,7 +25,7 @@ struct TokenFailure {
 
 impl Problem {
     fn reasons(&self) -> impl Iterator<Item = &str> {
-        self.errors.iter().chain(&*self.details).filter_map(|entry| entry.reason.as_deref())
+        self.errors.all("reason").into_iter().chain(self.details.all("reason"))
     }
 
     fn has_reason(&self, any_of: &[&str]) -> bool {

@@ -18,31 +18,17 @@ pub(crate) struct Instance {
     status: Lenient<String>,
     machine_type: Lenient<Option<String>>,
     creation_timestamp: Lenient<Option<Timestamp>>,
-    network_interfaces: Lenient<Vec<Interface>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Interface {
-    #[serde(default)]
-    access_configs: Vec<AccessConfig>,
-}
-
-#[derive(Deserialize)]
-struct AccessConfig {
-    #[serde(default, rename = "natIP")]
-    address: String,
+    network_interfaces: Nested,
 }
 
 impl Instance {
     pub(crate) fn into_machine(self, zone: &str) -> Machine {
         let Self { name, status, .. } = &self;
         let mut machine = Machine::new(reference(zone, name), name, state(status), status);
-        machine.instance_type =
-            self.machine_type.into_inner().map(|link| last_segment(&link).to_owned());
+        machine.instance_type = self.machine_type.as_deref().map(|it| last_segment(it).into());
         machine.created_at = self.creation_timestamp.into_inner();
-        let mut external = self.network_interfaces.iter().flat_map(|it| &it.access_configs);
-        machine.ssh = external.find_map(|it| SshAddress::of(&it.address, descriptor().ssh_user));
+        let mut hosts = self.network_interfaces.all("accessConfigs.natIP").into_iter();
+        machine.ssh = hosts.find_map(|host| SshAddress::of(host, descriptor().ssh_user));
         machine
     }
 }

@@ -39,84 +39,46 @@ pub(crate) fn resolve<'a>(
 pub(crate) struct Plan {
     name: Lenient<String>,
     slug: Lenient<String>,
-    specs: Lenient<Specs>,
-    regions: Lenient<Vec<Region>>,
+    specs: Nested,
+    regions: Lenient<Vec<Nested>>,
 }
 
-#[derive(Deserialize, Default)]
-struct Specs {
-    gpu: Lenient<String>,
-    vcpus: Lenient<Option<u32>>,
-    memory: Lenient<Option<u64>>,
-    disk: Lenient<Option<Disk>>,
-}
-
-#[derive(Deserialize)]
-struct Disk {
-    size: Amount,
-}
-
-#[derive(Deserialize)]
-struct Amount {
-    amount: Number,
-    unit: String,
-}
-
-#[derive(Deserialize)]
-struct Region {
-    locations: Lenient<Locations>,
-    pricing: Lenient<Option<Pricing>>,
-}
-
-#[derive(Deserialize, Default)]
-struct Locations {
-    available: Lenient<Vec<String>>,
-    in_stock: Lenient<Vec<String>>,
-}
-
-#[derive(Deserialize)]
-struct Pricing {
-    #[serde(rename = "USD")]
-    usd: Rates,
-}
-
-#[derive(Deserialize)]
-struct Rates {
-    hour: Number,
-}
-
-fn includes_site(sites: &[String], site: &str) -> bool {
-    sites.iter().any(|it| it.eq_ignore_ascii_case(site))
+fn lists_site(region: &Nested, list: &str, site: &str) -> bool {
+    region.all::<&str>(list).iter().any(|it| it.eq_ignore_ascii_case(site))
 }
 
 impl Plan {
-    pub(crate) fn sites(&self) -> impl Iterator<Item = &String> {
-        self.regions.iter().flat_map(|region| region.locations.available.iter())
+    pub(crate) fn sites(&self) -> impl Iterator<Item = &str> {
+        self.regions.iter().flat_map(|region| region.all("locations.available"))
     }
 
     pub(crate) fn in_stock(&self, site: &str) -> bool {
-        self.region(site).is_some_and(|region| includes_site(&region.locations.in_stock, site))
+        self.region(site).is_some_and(|region| lists_site(region, "locations.in_stock", site))
     }
 
     pub(crate) fn quote(&self, offer: &mut Offer, site: &str) {
         offer.stock = self.in_stock(site).into();
         offer.quote(self.price(site));
-        offer.cpus = self.specs.vcpus.or(offer.cpus);
-        offer.memory = self.specs.memory.map(Size::gib).or(offer.memory);
-        let size = |Disk { size }: &Disk| format!("{}{}", size.amount.0, size.unit).parse().ok();
-        offer.disk = self.specs.disk.as_ref().and_then(size).or(offer.disk);
+        offer.cpus = self.specs.at("vcpus").or(offer.cpus);
+        offer.memory = self.specs.at("memory").map(Size::gib).or(offer.memory);
+        offer.disk = self.disk().or(offer.disk);
     }
 
-    fn region(&self, site: &str) -> Option<&Region> {
-        self.regions.iter().find(|region| includes_site(&region.locations.available, site))
+    fn disk(&self) -> Option<Size> {
+        let Number(amount) = self.specs.at("disk.size.amount")?;
+        format!("{amount}{}", self.specs.at::<&str>("disk.size.unit")?).parse().ok()
+    }
+
+    fn region(&self, site: &str) -> Option<&Nested> {
+        self.regions.iter().find(|region| lists_site(region, "locations.available", site))
     }
 
     fn price(&self, site: &str) -> Option<Money> {
-        nonzero_price(self.region(site)?.pricing.as_ref()?.usd.hour.0)
+        nonzero_price(self.region(site)?.at::<Number>("pricing.USD.hour")?.0)
     }
 
     fn has_gpu(&self, model: &str) -> bool {
-        let mut words = self.specs.gpu.split(|c: char| !c.is_ascii_alphanumeric());
+        let mut words = self.specs.text("gpu").split(|c: char| !c.is_ascii_alphanumeric());
         words.any(|word| word.eq_ignore_ascii_case(model))
     }
 }

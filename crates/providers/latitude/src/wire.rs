@@ -33,12 +33,7 @@ pub(crate) struct VirtualMachine {
     primary_ipv4: Lenient<String>,
     created_at: Lenient<Option<Timestamp>>,
     plan: Lenient<Option<Named>>,
-    credentials: Lenient<Option<Login>>,
-}
-
-#[derive(Deserialize)]
-struct Login {
-    username: String,
+    credentials: Nested,
 }
 
 impl Resource<VirtualMachine> {
@@ -49,9 +44,8 @@ impl Resource<VirtualMachine> {
         let mut machine = Machine::new(reference, &it.name, state(&it.status), &it.status);
         machine.instance_type = it.plan.into_inner().map(|plan| plan.name);
         machine.created_at = it.created_at.into_inner();
-        let user =
-            it.credentials.into_inner().map(|login| login.username).filter(|user| !user.is_empty());
-        machine.ssh = SshAddress::of(&it.primary_ipv4, user.as_deref().unwrap_or(default_user));
+        let user = it.credentials.at("username").filter(|user: &&str| !user.is_empty());
+        machine.ssh = SshAddress::of(&it.primary_ipv4, user.unwrap_or(default_user));
         machine
     }
 }

@@ -40,28 +40,8 @@ pub(crate) fn platform_and_preset(offer: &Offer) -> Result<(&str, &str)> {
 #[derive(Deserialize, Default)]
 #[serde(default)]
 pub(crate) struct Advice {
-    spec: Subject,
+    spec: Nested,
     status: Pools,
-}
-
-#[derive(Deserialize, Default)]
-#[serde(default, rename_all = "camelCase")]
-struct Subject {
-    region: String,
-    compute_instance: Kind,
-}
-
-#[derive(Deserialize, Default)]
-#[serde(default)]
-struct Kind {
-    platform: String,
-    preset: Preset,
-}
-
-#[derive(Deserialize, Default)]
-#[serde(default)]
-struct Preset {
-    name: String,
 }
 
 #[derive(Deserialize, Default)]
@@ -82,15 +62,15 @@ struct Pool {
 /// not its own.
 pub(crate) fn stock(advice: &[Advice], region: &str, offer: &Offer) -> Stock {
     let Ok((platform, preset)) = platform_and_preset(offer) else { return Stock::Unknown };
-    let mut rows: Vec<_> = advice.iter().filter(|row| row.spec.region == region).collect();
+    let mut rows: Vec<_> = advice.iter().filter(|row| row.spec.text("region") == region).collect();
     if rows.is_empty() {
         return Stock::Unknown;
     }
-    rows.retain(|row| row.spec.compute_instance.platform == platform);
+    rows.retain(|row| row.spec.text("computeInstance.platform") == platform);
     if rows.is_empty() {
         return Stock::SoldOut;
     }
-    rows.retain(|row| row.spec.compute_instance.preset.name == preset);
+    rows.retain(|row| row.spec.text("computeInstance.preset.name") == preset);
     let pools = || rows.iter().map(|row| &row.status);
     if pools().any(|it| it.on_demand.available.0 + it.reserved.available.0 > 0.0) {
         Stock::Available

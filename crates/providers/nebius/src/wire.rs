@@ -1,8 +1,6 @@
 //! Nebius's response types and machine states. Its JSON omits every zero value: an empty list,
 //! `false`, or the first value of an enum.
 
-use std::collections::BTreeMap;
-
 use stado_core::prelude::*;
 
 use crate::{descriptor, vendor_api};
@@ -43,7 +41,7 @@ impl Operation {
 #[derive(Deserialize)]
 pub(crate) struct Instance {
     metadata: Metadata,
-    spec: Lenient<Option<Spec>>,
+    spec: Nested,
     #[serde(default)]
     status: Status,
 }
@@ -55,18 +53,7 @@ struct Metadata {
     #[serde(default)]
     name: String,
     created_at: Lenient<Option<Timestamp>>,
-    labels: Lenient<BTreeMap<String, String>>,
-}
-
-#[derive(Deserialize)]
-struct Spec {
-    resources: Resources,
-}
-
-#[derive(Deserialize)]
-struct Resources {
-    platform: String,
-    preset: String,
+    labels: Nested,
 }
 
 #[derive(Deserialize, Default)]
@@ -74,24 +61,12 @@ struct Resources {
 struct Status {
     state: String,
     reconciling: bool,
-    network_interfaces: Lenient<Vec<Interface>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Interface {
-    public_ip_address: Option<Address>,
-}
-
-#[derive(Deserialize)]
-struct Address {
-    #[serde(default)]
-    address: String,
+    network_interfaces: Nested,
 }
 
 impl Instance {
     pub(crate) fn has_our_label(&self) -> bool {
-        self.metadata.labels.get(LABEL.0).is_some_and(|value| value == LABEL.1)
+        self.metadata.labels.text(LABEL.0) == LABEL.1
     }
 
     pub(crate) fn into_machine(self) -> Machine {
@@ -99,15 +74,12 @@ impl Instance {
         let reference = MachineRef::new(metadata.id);
         let mut machine =
             Machine::new(reference, &metadata.name, status.machine_state(), &status.state);
-        machine.instance_type = spec
-            .into_inner()
-            .map(|Spec { resources }| format!("{}/{}", resources.platform, resources.preset));
+        let kind = spec.at::<&str>("resources.platform").zip(spec.at::<&str>("resources.preset"));
+        machine.instance_type = kind.map(|(platform, preset)| format!("{platform}/{preset}"));
         machine.created_at = metadata.created_at.into_inner();
-        let public =
-            status.network_interfaces.into_inner().into_iter().find_map(|it| it.public_ip_address);
-        machine.ssh = public.and_then(|Address { address }| {
-            SshAddress::of(address.split('/').next()?, descriptor().ssh_user)
-        });
+        let cidr = status.network_interfaces.text("publicIpAddress.address");
+        let host = cidr.split('/').next().unwrap_or_default();
+        machine.ssh = SshAddress::of(host, descriptor().ssh_user);
         machine
     }
 }

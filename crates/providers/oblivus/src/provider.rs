@@ -151,17 +151,19 @@ impl Oblivus {
         let runs = |instance: &Instance| instance.state() == MachineState::Running;
         self.details.lock().retain(|id, _| instances.iter().any(|it| it.id == *id && runs(it)));
         instances.retain(|instance| only.is_none_or(|id| instance.id == id));
+        let user = self.config.ssh_user.as_deref().unwrap_or(descriptor().ssh_user);
+        let mut machines = Vec::new();
         let mut is_responding = true;
-        for instance in instances.iter_mut().filter(|it| runs(it) && !it.details.has_address()) {
-            if is_responding && !self.details.lock().contains_key(&instance.id) {
+        for instance in instances {
+            let needs_details = runs(&instance) && instance.details.address().is_none();
+            if needs_details && is_responding && !self.details.lock().contains_key(&instance.id) {
                 is_responding = self.read_details(&instance.id).await;
             }
-            if let Some(details) = self.details.lock().get(&instance.id) {
-                instance.details.add(details.clone());
-            }
+            let cached = self.details.lock();
+            let more = cached.get(&instance.id).filter(|_| needs_details);
+            machines.push(instance.into_machine(more, user));
         }
-        let user = self.config.ssh_user.as_deref().unwrap_or(descriptor().ssh_user);
-        Ok(instances.into_iter().map(|instance| instance.into_machine(user)).collect())
+        Ok(machines)
     }
 
     /// Caches an instance's details, and returns whether Oblivus responded. The endpoint may not
@@ -169,7 +171,9 @@ impl Oblivus {
     async fn read_details(&self, id: &str) -> bool {
         match self.data::<Details>(self.machine_request("read instance", "details", id)).await {
             Ok(details) => {
-                self.details.lock().extend(details.has_address().then(|| (id.to_owned(), details)));
+                if details.address().is_some() {
+                    self.details.lock().insert(id.to_owned(), details);
+                }
                 true
             }
             Err(error) => error.retry() == Retry::Never,

@@ -31,39 +31,15 @@ pub(crate) struct Instance {
     pub(crate) details: Details,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Deserialize)]
 pub(crate) struct Details {
-    resources: Lenient<Resources>,
-    billing: Lenient<Billing>,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-struct Resources {
-    flavor: Lenient<Option<String>>,
-    #[serde(rename = "IPAddress")]
-    address: Lenient<String>,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-struct Billing {
-    #[serde(rename = "hourlyCost")]
-    hourly_cost: Option<Number>,
+    resources: Nested,
+    billing: Nested,
 }
 
 impl Details {
-    pub(crate) fn has_address(&self) -> bool {
-        self.resources.address.parse::<std::net::IpAddr>().is_ok()
-    }
-
-    pub(crate) fn add(&mut self, more: Self) {
-        let resources = more.resources.into_inner();
-        self.resources.address = resources.address;
-        if self.resources.flavor.is_none() {
-            self.resources.flavor = resources.flavor;
-        }
-        if self.billing.hourly_cost.is_none() {
-            self.billing = more.billing;
-        }
+    pub(crate) fn address(&self) -> Option<&str> {
+        self.resources.at("IPAddress").filter(|it: &&str| it.parse::<std::net::IpAddr>().is_ok())
     }
 }
 
@@ -76,14 +52,15 @@ impl Instance {
         }
     }
 
-    pub(crate) fn into_machine(self, ssh_user: &str) -> Machine {
+    /// `more` has the details that were read separately, for those that the list omits.
+    pub(crate) fn into_machine(self, more: Option<&Details>, ssh_user: &str) -> Machine {
         let state = self.state();
-        let has_address = self.details.has_address();
         let mut machine = Machine::new(MachineRef::new(self.id), &self.name, state, &self.status);
-        let Details { resources, billing } = self.details;
-        machine.instance_type = resources.flavor.as_deref().map(str::to_owned);
-        machine.price = billing.hourly_cost.and_then(|cost| nonzero_price(cost.0));
-        machine.ssh = SshAddress::of(&resources.address, ssh_user).filter(|_| has_address);
+        let details = || std::iter::once(&self.details).chain(more);
+        machine.instance_type = details().find_map(|it| it.resources.at("flavor"));
+        let cost = details().find_map(|it| it.billing.at("hourlyCost"));
+        machine.price = cost.and_then(|Number(dollars)| nonzero_price(dollars));
+        machine.ssh = details().find_map(|it| SshAddress::of(it.address()?, ssh_user));
         machine
     }
 }

@@ -1,7 +1,5 @@
 //! Oracle's response types, machine states and errors.
 
-use std::collections::BTreeMap;
-
 use stado_core::prelude::*;
 
 pub(crate) const LAUNCH: &str = "launch instance";
@@ -24,12 +22,12 @@ pub(crate) struct Instance {
     lifecycle_state: Lenient<String>,
     shape: Lenient<Option<String>>,
     time_created: Lenient<Option<Timestamp>>,
-    freeform_tags: Lenient<BTreeMap<String, String>>,
+    freeform_tags: Nested,
 }
 
 impl Instance {
     pub(crate) fn has_our_tag(&self) -> bool {
-        self.freeform_tags.get(TAG.0).is_some_and(|value| value == TAG.1)
+        self.freeform_tags.text(TAG.0) == TAG.1
     }
 
     pub(crate) fn state(&self) -> MachineState {

@@ -47,41 +47,19 @@ pub(crate) struct Pod {
     id: String,
     name: Option<String>,
     status: Option<String>,
-    gpu: Option<PodGpu>,
+    gpu: Nested,
     cost: Option<f64>,
     created_at: Option<String>,
     registry: Option<String>,
-    runtime: Option<Runtime>,
-    ssh: Option<Ssh>,
-}
-
-#[derive(Deserialize)]
-struct PodGpu {
-    id: Option<String>,
-    count: Option<u32>,
-}
-
-#[derive(Deserialize)]
-struct Runtime {
-    ports: Option<Vec<Port>>,
+    runtime: Nested,
+    ssh: Nested,
 }
 
 #[derive(Deserialize)]
 struct Port {
-    private: Option<u16>,
-    public: Option<u16>,
-    ip: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Ssh {
-    direct: Option<Direct>,
-}
-
-#[derive(Deserialize)]
-struct Direct {
-    host: Option<String>,
-    port: Option<u16>,
+    private: u16,
+    public: u16,
+    ip: String,
 }
 
 impl Pod {
@@ -93,18 +71,17 @@ impl Pod {
             reference = reference.with_note(LOGIN_NOTE, login);
         }
         let mut machine = Machine::new(reference, &name, state(&state_name), &state_name);
-        machine.instance_type =
-            self.gpu.and_then(|gpu| Some(counted_type(&gpu.id?, gpu.count.unwrap_or(1))));
+        let count = self.gpu.at("count").unwrap_or(1);
+        machine.instance_type = self.gpu.at("id").map(|id| counted_type(id, count));
         // A stopped pod has a price of zero.
         machine.price = self.cost.and_then(nonzero_price);
         machine.created_at = self.created_at.and_then(|time| time.parse().ok());
-        let direct = self.ssh.and_then(|ssh| ssh.direct).map(|direct| (direct.host, direct.port));
-        let ports = self.runtime.and_then(|runtime| runtime.ports).into_iter().flatten();
-        let mapped = ports.filter(|port| port.private == Some(22)).map(|it| (it.ip, it.public));
-        machine.ssh = direct.into_iter().chain(mapped).find_map(|(host, port)| {
-            let host = host.filter(|host| !host.is_empty())?;
-            Some(SshAddress::new(host, port?, descriptor().ssh_user))
-        });
+        let direct = self.ssh.at("direct.host").zip(self.ssh.at("direct.port"));
+        let ports: Vec<Port> = self.runtime.all("ports");
+        let mapped = ports.iter().filter(|it| it.private == 22).map(|it| (&*it.ip, it.public));
+        let mut routes = direct.into_iter().chain(mapped);
+        let user = descriptor().ssh_user;
+        machine.ssh = routes.find_map(|(host, port)| SshAddress::on_port(host, port, user));
         machine
     }
 }

@@ -16,7 +16,7 @@ pub(crate) struct Group {
     priority: Option<Priority>,
     current_state: Option<State>,
     container: Option<Container>,
-    networking: Option<Networking>,
+    networking: Nested,
 }
 
 #[derive(Deserialize)]
@@ -46,11 +46,6 @@ struct Resources {
     cpu: Option<u32>,
     memory: Option<u64>,
     gpu_classes: Option<Vec<String>>,
-}
-
-#[derive(Deserialize)]
-struct Networking {
-    dns: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -98,10 +93,7 @@ impl Group {
                 .and_then(|size| Some(offers::cpu_type(size.cpu?, Size::mib(size.memory?)))),
         };
         machine.price = class.zip(self.priority).and_then(|(class, at)| class.price(at));
-        let domain = self.networking.as_ref().and_then(|networking| networking.dns.clone());
-        let user = descriptor().ssh_user.to_owned();
-        machine.ssh =
-            domain.filter(|host| !host.is_empty()).map(|host| SshAddress::new(host, 443, user));
+        machine.ssh = SshAddress::on_port(self.networking.text("dns"), 443, descriptor().ssh_user);
         machine
     }
 

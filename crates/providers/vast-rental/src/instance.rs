@@ -40,8 +40,7 @@ pub(crate) struct Instance {
     start_date: Option<f64>,
     public_ipaddr: Option<String>,
     /// Docker's map of ports, which the API description calls a list.
-    #[serde(default)]
-    ports: Value,
+    ports: Nested,
     #[serde(rename = "inet_down_billed")]
     downloaded_kb: Lenient<Option<f64>>,
     #[serde(rename = "inet_up_billed")]
@@ -91,10 +90,9 @@ impl Instance {
             self.gpu_name.map(|name| counted_type(&name, self.num_gpus.unwrap_or(1)));
         machine.price = self.dph_total.and_then(Money::dollars);
         machine.created_at = self.start_date.and_then(|at| Timestamp::from_second(at as i64).ok());
-        let port = self.ports["22/tcp"][0]["HostPort"].as_str().and_then(|port| port.parse().ok());
-        let host = self.public_ipaddr.as_deref().map(str::trim).filter(|host| !host.is_empty());
-        machine.ssh =
-            host.zip(port).map(|(host, port)| SshAddress::new(host, port, descriptor().ssh_user));
+        let port = self.ports.text("22/tcp.HostPort").parse().ok();
+        let host = self.public_ipaddr.as_deref().unwrap_or_default().trim();
+        machine.ssh = port.and_then(|port| SshAddress::on_port(host, port, descriptor().ssh_user));
         machine
     }
 

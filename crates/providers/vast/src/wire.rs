@@ -111,12 +111,7 @@ impl Machine {
 pub(crate) struct Statement {
     #[serde(deserialize_with = "Option::deserialize")]
     per_machine: Option<Vec<Earned>>,
-    current: Lenient<Current>,
-}
-
-#[derive(Deserialize, Default)]
-struct Current {
-    balance: Option<Number>,
+    current: Nested,
 }
 
 #[derive(Deserialize)]
@@ -139,7 +134,7 @@ impl Statement {
             earnings.storage_usd += dollars(row.sto_earn);
             earnings.bandwidth_usd += dollars(row.bwu_earn) + dollars(row.bwd_earn);
         }
-        earnings.balance_usd = self.current.balance.map(|balance| balance.0);
+        earnings.balance_usd = self.current.at("balance").map(|Number(balance)| balance);
         earnings
     }
 }

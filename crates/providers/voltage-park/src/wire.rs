@@ -27,7 +27,7 @@ pub(crate) struct Instance {
     timestamp_creation: Lenient<String>,
     public_ip: Lenient<String>,
     port_forwards: Lenient<Vec<Forward>>,
-    pricing: Lenient<Pricing>,
+    pricing: Nested,
 }
 
 #[derive(Default, Deserialize)]
@@ -49,12 +49,6 @@ struct Forward {
     external_port: u16,
 }
 
-#[derive(Default, Deserialize)]
-struct Pricing {
-    total_associated_per_hr: Option<Number>,
-    total_disassociated_per_hr: Option<Number>,
-}
-
 impl Resources {
     /// The key and count of its GPUs, if they are of one kind.
     fn gpus(&self) -> Option<(&str, u32)> {
@@ -71,15 +65,14 @@ impl Instance {
             Machine::new(MachineRef::new(self.id), &self.name, state(state_name), state_name);
         machine.instance_type = self.resources.gpus().map(|(key, n)| instance_type(key, n));
         let rate = match state_name {
-            "StoppedDisassociated" => self.pricing.total_disassociated_per_hr,
-            _ => self.pricing.total_associated_per_hr,
+            "StoppedDisassociated" => "total_disassociated_per_hr",
+            _ => "total_associated_per_hr",
         };
-        machine.price = rate.and_then(|rate| Money::dollars(rate.0));
+        machine.price = self.pricing.at(rate).and_then(|Number(rate)| Money::dollars(rate));
         machine.created_at = utc_time(&self.timestamp_creation);
         let forward = self.port_forwards.iter().find(|forward| forward.internal_port == 22);
         let port = forward.map_or(22, |forward| forward.external_port);
-        machine.ssh = SshAddress::of(&self.public_ip, descriptor().ssh_user)
-            .map(|address| SshAddress::new(address.host, port, address.user));
+        machine.ssh = SshAddress::on_port(&self.public_ip, port, descriptor().ssh_user);
         machine
     }
 }

@@ -159,7 +159,13 @@ impl SshAddress {
     /// Port 22 of `host`. Returns `None` for an empty host, which some vendors report until an
     /// address is assigned.
     pub fn of(host: &str, user: &str) -> Option<Self> {
-        (!host.is_empty()).then(|| Self::new(host, 22, user))
+        Self::on_port(host, 22, user)
+    }
+
+    /// Like [`of`](Self::of), for another port.
+    #[doc(hidden)]
+    pub fn on_port(host: &str, port: u16, user: &str) -> Option<Self> {
+        (!host.is_empty()).then(|| Self::new(host, port, user))
     }
 }
 
