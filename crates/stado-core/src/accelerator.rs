@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::GpuName;
-use crate::Size;
 use crate::gpu_name::{self, Card, Variant};
+use crate::{GpuName, Size};
 
 /// A kind of GPU.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -68,7 +68,7 @@ pub trait QuotaRequests: Send + Sync {
 }
 
 /// A request for a higher limit that has not been filed yet.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct QuotaAsk {
     /// The type of machine.
@@ -88,14 +88,7 @@ pub struct QuotaAsk {
 impl QuotaAsk {
     /// Requests `machines` on-demand machines in the first configured region.
     pub fn new(offer: Offer, machines: u32) -> Self {
-        Self {
-            offer,
-            machines,
-            spot: false,
-            location: None,
-            justification: None,
-            contact_email: None,
-        }
+        Self { offer, machines, ..Self::default() }
     }
 }
 

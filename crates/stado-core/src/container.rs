@@ -104,14 +104,22 @@ pub fn registry_of(image: &str) -> &str {
     }
 }
 
-/// Trims the image setting `key`, which must be a single name or blank.
+/// Trims `vendor`'s image setting, which must be a single name or blank.
 #[doc(hidden)]
-pub fn image_setting(key: &'static str, value: &str) -> Result<String, SettingError> {
+pub fn image_setting(vendor: &Descriptor, value: &str) -> Result<String, SettingError> {
     let name = value.trim();
     if name.contains(char::is_whitespace) {
-        return Err(SettingError::value(key, name, "write one name, such as ubuntu:22.04"));
+        let key = format!("{}.image", vendor.id);
+        return Err(SettingError::value(&key, name, "write one name, such as ubuntu:22.04"));
     }
     Ok(name.to_owned())
+}
+
+/// Like [`image_setting`], but fails if the setting is blank.
+#[doc(hidden)]
+pub fn required_image(vendor: &Descriptor, value: &str) -> Result<String> {
+    let image = image_setting(vendor, value).map_err(|error| error.into_error(vendor))?;
+    vendor.required("image", &image)
 }
 
 /// Parses the optional CUDA version setting `key`, which must have the form `12.8`.

@@ -7,7 +7,7 @@ use url::Url;
 
 use crate::guide::{GuideFactory, SshKey};
 use crate::settings::{ProviderSettings, SettingError};
-use crate::{Error, ErrorKind, Metering, Money, Offer};
+use crate::{Error, ErrorKind, Metering, Money, Offer, Retry};
 
 /// A vendor's names, settings, offers, limits and abilities.
 #[derive(Debug, Clone)]
@@ -139,7 +139,7 @@ pub enum Boots {
 }
 
 /// One of a vendor's own settings, `<provider>.<key>` in the profile.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Setting {
     /// The name within the vendor's section.
@@ -165,10 +165,11 @@ pub struct Setting {
 }
 
 /// What a [`Setting`] may be, and the JSON that [`ProviderSettings::values`] has for it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SettingKind {
     /// Any line of text: a string.
+    #[default]
     Text,
     /// A whole number from 1: a number.
     Count,
@@ -290,6 +291,18 @@ impl Descriptor {
         Error::new(self, ErrorKind::Unexpected, problem)
     }
 
+    /// Creates an error for something that is not ready, and may be in a few seconds.
+    #[doc(hidden)]
+    pub fn not_yet(&self, problem: impl std::fmt::Display) -> Error {
+        self.unexpected(problem).with_retry(Retry::After(Duration::from_secs(5)))
+    }
+
+    /// Creates the error for an invalid `value` of the setting `key`.
+    #[doc(hidden)]
+    pub fn invalid_setting(&self, key: &str, value: &str, fix: &str) -> Error {
+        self.invalid_config(format!("{}.{key} is `{}`; {fix}", self.id, value.escape_debug()))
+    }
+
     /// The error message for a profile that lacks the required setting `key`.
     pub fn missing_setting(&self, key: &str) -> String {
         let id = self.id;
@@ -312,8 +325,7 @@ impl Descriptor {
         if label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
             return Ok(label);
         }
-        let problem = format!("{}.{key} is `{value}`; write letters, digits and hyphens", self.id);
-        Err(self.invalid_config(problem))
+        Err(self.invalid_setting(key, value, "write letters, digits and hyphens"))
     }
 
     /// Parses one of the vendor's own addresses.
@@ -325,22 +337,12 @@ impl Descriptor {
 impl Setting {
     /// A setting that the vendor cannot be enabled without.
     pub fn required(key: &'static str, meaning: &'static str) -> Self {
-        Self {
-            key,
-            meaning,
-            required: true,
-            scopes_list: false,
-            kind: SettingKind::Text,
-            default: None,
-            stands_for: None,
-            proposal: None,
-            ssh_key: None,
-        }
+        Self { key, meaning, required: true, ..Self::default() }
     }
 
     /// A setting that may be left out.
     pub fn optional(key: &'static str, meaning: &'static str) -> Self {
-        Self { required: false, ..Self::required(key, meaning) }
+        Self { key, meaning, ..Self::default() }
     }
 
     /// Marks the setting as [deciding which machines a list shows](Self::scopes_list).

@@ -305,7 +305,7 @@ impl FromStr for GpuName {
             let is_count = card.model.trim_matches('x').parse::<u8>().is_ok();
             if text.contains(',') && (is_count || variant(&card.model).is_some()) {
                 return Err(Invalid(format!(
-                    "`{name}` in `{text}` is no GPU model; a comma separates whole names, as in \
+                    "`{name}` in `{text}` is not a GPU model; a comma separates whole names, as in \
                      a100-sxm,h100-sxm"
                 )));
             }
@@ -447,8 +447,8 @@ mod tests {
             ("a100-sxm-pcie", "two variants"),
             ("a10,", "names no GPU model"),
             ("a100,80gb", "names no GPU model"),
-            ("h100,sxm", "is no GPU model"),
-            ("h100,8", "is no GPU model"),
+            ("h100,sxm", "is not a GPU model"),
+            ("h100,8", "is not a GPU model"),
         ] {
             let refusal = name.parse::<GpuName>().unwrap_err().to_string();
             assert!(refusal.contains(problem), "{name}: {refusal}");

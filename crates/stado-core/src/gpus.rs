@@ -1,7 +1,7 @@
 //! The GPUs that several vendors rent, so that each has one quota key everywhere.
 
 pub use crate::gpu_name::Variant;
-use crate::{Accelerator, Offer, Size};
+use crate::{Accelerator, Money, Offer, Size};
 
 /// An [`Accelerator`] that a table of offers can hold.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,6 +49,19 @@ impl Gpu {
         let offer = Offer::gpu(instance_type, count, Accelerator::new(self.id, self.memory));
         Offer { variant: self.variant, ..offer }
     }
+}
+
+/// A machine type's name, GPUs, their kind, cores, GiB of memory, and price an hour.
+#[doc(hidden)]
+pub type DeclaredType = (&'static str, u32, Gpu, u32, u64, Money);
+
+/// One offer for each of `types`, whose prices are estimates as of `date`.
+#[doc(hidden)]
+pub fn declared_offers(types: &[DeclaredType], date: &str) -> Vec<Offer> {
+    let offers = types.iter().map(|&(name, gpus, gpu, cpus, memory_gib, price)| {
+        gpu.offer(name, gpus).with_host(cpus, memory_gib).with_estimate(price, date)
+    });
+    offers.collect()
 }
 
 /// One offer for each GPU and count, for a vendor that rents GPUs by name. Each count is a separate

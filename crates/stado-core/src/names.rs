@@ -157,7 +157,8 @@ impl FromStr for Prefix {
     }
 }
 
-fn is_label(text: &str) -> bool {
+/// Whether `text` is lower-case letters, digits and inner hyphens, with a letter first.
+pub fn is_label(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_lowercase())
         && !text.ends_with('-')
         && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')

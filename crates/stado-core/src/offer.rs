@@ -145,7 +145,7 @@ impl fmt::Display for Need {
 }
 
 /// A type of machine that a vendor rents.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Offer {
@@ -193,12 +193,13 @@ pub struct TrafficPrice {
 }
 
 /// A processor architecture.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Arch {
     /// 64-bit Intel or AMD.
+    #[default]
     X86_64,
     /// 64-bit Arm.
     Aarch64,
@@ -206,15 +207,12 @@ pub enum Arch {
 
 impl fmt::Display for Arch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::X86_64 => "x86_64",
-            Self::Aarch64 => "aarch64",
-        })
+        self.serialize(f)
     }
 }
 
 /// An offer's stock, as the vendor reports it. A launch can still fail.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Stock {
@@ -223,6 +221,7 @@ pub enum Stock {
     /// Out of stock, or not sold.
     SoldOut,
     /// Unknown until a launch is tried.
+    #[default]
     Unknown,
 }
 
@@ -238,22 +237,7 @@ impl Offer {
 
     /// An x86-64 machine without a GPU, of which nothing else is known yet.
     pub fn cpu(instance_type: impl Into<String>) -> Self {
-        Self {
-            instance_type: instance_type.into(),
-            location: None,
-            accelerator: None,
-            variant: None,
-            gpus: 0,
-            cpus: None,
-            memory: None,
-            disk: None,
-            arch: Arch::X86_64,
-            price: None,
-            price_date: None,
-            stock: Stock::Unknown,
-            spot_only: false,
-            traffic: None,
-        }
+        Self { instance_type: instance_type.into(), ..Self::default() }
     }
 
     /// An x86-64 machine with `gpus` of `accelerator`, of which nothing else is known yet.

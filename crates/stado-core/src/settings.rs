@@ -96,6 +96,15 @@ impl SettingError {
     pub fn value(key: &str, value: impl std::fmt::Display, fix: &str) -> Self {
         Self::new(key, format!("{key} cannot be `{value}`; {fix}"))
     }
+
+    /// Converts it to the error of building `vendor`'s adapter.
+    #[doc(hidden)]
+    pub fn into_error(self, vendor: &Descriptor) -> Error {
+        match self {
+            Self::Unreadable(error) => error,
+            Self::Invalid { message, .. } => vendor.invalid_config(message),
+        }
+    }
 }
 
 /// Where a cloud's metadata service is.

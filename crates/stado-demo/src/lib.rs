@@ -61,8 +61,8 @@ pub async fn run(print: impl Fn(&str), interrupted: impl Future<Output = ()>) ->
         let _ = stop.send(());
         summary
     };
-    let (ran, summary) =
-        tokio::join!(coordinator.run(Lifetime::UntilStopped, async { _ = stopped.await }), sweep);
+    let stopped = async { stopped.await.unwrap_or_default() };
+    let (ran, summary) = tokio::join!(coordinator.run(Lifetime::UntilStopped, stopped), sweep);
     ran.and(summary)
 }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use stado_core::{Money, Offer};
 
 /// A customer's launch request.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Order {
     /// The machine's name, which need not be unique; empty for none.
@@ -31,16 +31,7 @@ pub struct Order {
 impl Order {
     /// An on-demand machine with no script.
     pub fn new(name: impl Into<String>, instance_type: impl Into<String>) -> Self {
-        Self {
-            name: name.into(),
-            instance_type: instance_type.into(),
-            spot: false,
-            script: None,
-            user_data: None,
-            container: None,
-            access: Access::default(),
-            labels: BTreeMap::new(),
-        }
+        Self { name: name.into(), instance_type: instance_type.into(), ..Self::default() }
     }
 }
 

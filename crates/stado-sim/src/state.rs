@@ -75,7 +75,9 @@ impl State {
         };
         match status {
             Status::Booting if record.boots_to == Status::Running => record.billed_from = Some(at),
-            Status::Ended | Status::Preempted => _ = record.instance.ended_at.get_or_insert(at),
+            Status::Ended | Status::Preempted => {
+                record.instance.ended_at.get_or_insert(at);
+            }
             _ => {}
         }
         match (was, status) {

@@ -129,15 +129,11 @@ impl Arm {
         }
         let Some(link) = link else { return Ok(Progress::Unknown) };
         let read = self.client.json_if_found(&self.following(POLL, link)?).await;
-        let Operation { status, error } = match read {
-            Ok(Some(operation)) => operation,
-            Ok(None) => return Ok(Progress::Unknown),
-            // Operations belong to the subscription, where a role on the group may not reach.
-            Err(error) if error.code() == Some("AuthorizationFailed") => {
-                return Ok(Progress::Unknown);
-            }
-            Err(error) => return Err(error),
-        };
+        // Operations belong to the subscription, where a role on the group may not reach.
+        if read.as_ref().is_err_and(|error| error.code() == Some("AuthorizationFailed")) {
+            return Ok(Progress::Unknown);
+        }
+        let Some(Operation { status, error }) = read? else { return Ok(Progress::Unknown) };
         Ok(match status.to_lowercase().as_str() {
             "succeeded" => Progress::Succeeded,
             "failed" | "canceled" => {

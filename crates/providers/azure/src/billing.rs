@@ -169,10 +169,9 @@ impl Azure {
         let list = self.prices.read().await;
         let figure = |size: String| {
             for location in &self.config.locations {
+                let label = format!("{size} in {location}");
                 match list.price(&size, location, false) {
-                    Ok(Some(price)) => {
-                        return Figure::price(format!("{size} in {location}"), price);
-                    }
+                    Ok(Some(price)) => return Figure::price(label, price),
                     Ok(None) => {}
                     Err(error) => return Figure::unknown(Subject::Price, size, error),
                 }

@@ -98,7 +98,7 @@ impl Config {
 
     /// Reads Azure's section of a profile.
     #[doc(hidden)]
-    pub fn of(settings: &ProviderSettings) -> Result<Self> {
+    pub fn read(settings: &ProviderSettings) -> Result<Self> {
         Ok(Self { common: settings.common.clone(), ..settings.parse(descriptor())? })
     }
 
@@ -111,7 +111,8 @@ impl Config {
             }
         }
         if locations.is_empty() {
-            return Err(invalid_setting("locations", "[]", "name at least one, such as eastus"));
+            let fix = "name at least one, such as eastus";
+            return Err(descriptor().invalid_setting("locations", "[]", fix));
         }
         let validated = Self {
             subscription_id: descriptor().host_label("subscription_id", &self.subscription_id)?,
@@ -147,9 +148,8 @@ impl Config {
     pub(crate) fn image(&self) -> Result<[&str; 4]> {
         let parts: Vec<_> = self.image_urn.split(':').collect();
         let parts = <[&str; 4]>::try_from(parts).ok().filter(|parts| !parts.contains(&""));
-        parts.ok_or_else(|| {
-            invalid_setting("image_urn", &self.image_urn, "write publisher:offer:sku:version")
-        })
+        let fix = "write publisher:offer:sku:version";
+        parts.ok_or_else(|| descriptor().invalid_setting("image_urn", &self.image_urn, fix))
     }
 
     pub(crate) fn vm_identity(&self) -> Result<Option<Id>> {
@@ -162,7 +162,7 @@ impl Config {
         }
         let fix = "write /subscriptions/ID/resourceGroups/GROUP/providers/\
                    Microsoft.ManagedIdentity/userAssignedIdentities/NAME";
-        Err(invalid_setting("vm_identity_id", id, fix))
+        Err(descriptor().invalid_setting("vm_identity_id", id, fix))
     }
 }
 
@@ -178,15 +178,11 @@ fn name(key: &str, value: &str) -> Result<String> {
         return Ok(name);
     }
     let fix = "write letters, digits and any of -_.(), and do not end in a dot";
-    Err(invalid_setting(key, value, fix))
+    Err(descriptor().invalid_setting(key, value, fix))
 }
 
 fn is_name(text: &str) -> bool {
     !text.is_empty()
         && !text.ends_with('.')
         && text.chars().all(|c| c.is_alphanumeric() || "-_.()".contains(c))
-}
-
-fn invalid_setting(key: &str, value: &str, fix: &str) -> Error {
-    descriptor().invalid_config(format!("azure.{key} is `{value}`; {fix}"))
 }

@@ -71,7 +71,7 @@ pub fn descriptor() -> &'static Descriptor {
 
 /// Builds the adapter from its section of a profile. This makes no call.
 pub fn build(settings: &ProviderSettings, credentials: SharedCredentials) -> Result<Provider> {
-    Ok(Provider::with_account(Azure::new(Config::of(settings)?, credentials)?))
+    Ok(Provider::with_account(Azure::new(Config::read(settings)?, credentials)?))
 }
 
 const PRICE_DATE: &str = "2026-06-18";

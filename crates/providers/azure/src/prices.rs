@@ -12,7 +12,6 @@ use crate::vendor_api::AzureApi;
 const URL: &str = "https://prices.azure.com/api/retail/prices";
 const LIST: &str = "list prices";
 const CACHE_TTL: Duration = Duration::from_mins(10);
-const READ_TIMEOUT: Duration = Duration::from_millis(1500);
 
 #[derive(Debug)]
 pub(crate) struct Prices {
@@ -25,13 +24,6 @@ pub(crate) struct Prices {
 /// The rows of each size, in all locations, or why they could not be read.
 #[derive(Default)]
 pub(crate) struct PriceList(BTreeMap<String, Result<Vec<Row>>>);
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Page {
-    items: Vec<Row>,
-    next_page_link: Option<String>,
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -65,7 +57,7 @@ impl Prices {
     pub(crate) async fn best_effort(self: &Arc<Self>) -> Arc<PriceList> {
         let prices = self.clone();
         let read = tokio::spawn(async move { prices.read().await });
-        tokio::time::timeout(READ_TIMEOUT, read).await.ok().and_then(Result::ok).unwrap_or_default()
+        best_effort(async { Ok(read.await.unwrap_or_default()) }).await.unwrap_or_default()
     }
 
     async fn rows(&self, size: &str) -> Result<Vec<Row>> {
@@ -79,8 +71,10 @@ impl Prices {
                 Some(link) => Request::following(descriptor(), LIST, base, &link)?,
                 None => Request::get(LIST, base, &[]).query("$filter", filter),
             };
-            let page: Page = self.client.json(&request.anonymous()).await?;
-            Ok((page.items, page.next_page_link))
+            let request = request.anonymous();
+            let response = self.client.send(&request).await?;
+            let rows = self.client.decode_at(&request, &response, "Items")?;
+            Ok((rows, self.client.decode_at(&request, &response, "NextPageLink")?))
         };
         self.client.pages(LIST, page).await
     }

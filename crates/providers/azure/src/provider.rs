@@ -43,25 +43,18 @@ impl Azure {
                 .json(&body)
                 .needing("Microsoft.Compute/virtualMachines/write")
                 .launching();
-            match self.arm.client.send(&call).await {
-                Err(error)
-                    if error.retry() == Retry::Never
-                        && order::remove_refused(&mut body, &error) =>
-                {
-                    tracing::warn!(
-                        machine = request.name,
-                        "ordering it without what was refused: {error}"
-                    );
-                }
-                response => break (call, response?),
+            let error = match self.arm.client.send(&call).await {
+                Ok(response) => break (call, response),
+                Err(error) => error,
+            };
+            if error.retry() != Retry::Never || !order::remove_refused(&mut body, &error) {
+                return Err(error);
             }
+            tracing::warn!(machine = request.name, "ordering it without what was refused: {error}");
         };
         self.arm.client.decode::<Vm>(&call, &response)?;
-        Ok(Launch::Pending(reference_with(
-            &request.name,
-            CREATION,
-            self.arm.operation_of(&response),
-        )))
+        let operation = self.arm.operation_of(&response);
+        Ok(Launch::Pending(reference_with(&request.name, CREATION, operation)))
     }
 
     /// A launch is accepted once its machine has a host. The operation continues until the guest
@@ -105,8 +98,7 @@ impl Azure {
         let creation = self.arm.progress(CREATE, machine.note(CREATION)).await?;
         if let Progress::Running = creation {
             let problem = format!("{name} is still being created, and cannot be deleted yet");
-            let retry = Retry::After(Duration::from_secs(5));
-            return Err(descriptor().unexpected(problem).with_retry(retry));
+            return Err(descriptor().not_yet(problem));
         }
         match self.first_part(name).await? {
             Some((kind, part)) if !part.is_being_deleted() => {

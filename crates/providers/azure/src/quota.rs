@@ -87,15 +87,11 @@ impl Azure {
             let request = request.query("$filter", &format!("location eq '{location}'"));
             let skus = self.arm.list::<Sku>(request.needing("Microsoft.Compute/skus/read")).await?;
             let found = skus.into_iter().find(|sku| sku.name.eq_ignore_ascii_case(size));
-            let footprint = found.and_then(|sku| {
-                let cores = sku.capabilities.iter().find(|it| it.name == "vCPUs")?.value.parse();
-                Some(Footprint {
-                    family: sku.family?,
-                    cores: cores.ok().filter(|cores| *cores > 0)?,
-                })
-            });
-            if let Some(footprint) = footprint {
-                return Ok(footprint);
+            if let Some(Sku { family: Some(family), capabilities, .. }) = found
+                && let Some(vcpus) = capabilities.iter().find(|it| it.name == "vCPUs")
+                && let Ok(cores @ 1..) = vcpus.value.parse()
+            {
+                return Ok(Footprint { family, cores });
             }
         }
         let problem = format!("the size {size} is not sold in azure.locations; check azure.offers");
@@ -153,11 +149,9 @@ impl Azure {
 
     /// Converts a request to one entry for each limit that it names.
     fn to_quota_requests(&self, submitted: SubmittedRequest, location: &str) -> Vec<QuotaRequest> {
-        let SubmittedRequest { name: id, properties: mut parent } = submitted;
-        let mut entries = std::mem::take(&mut *parent.value);
-        if entries.is_empty() {
-            entries.push(RequestEntry::default());
-        }
+        let SubmittedRequest { name: id, properties: parent } = submitted;
+        let unnamed = [RequestEntry::default()];
+        let entries = if parent.value.is_empty() { &unnamed[..] } else { &parent.value };
         let report = |entry: &RequestEntry| {
             let state_name =
                 entry.provisioning_state.as_ref().or(parent.provisioning_state.as_ref());
@@ -260,10 +254,9 @@ impl QuotaRequests for Azure {
         } else if let Some(id) = id {
             // Many requests are refused immediately. The request is submitted even if this fails.
             let id = self.quota_id(&location, &["quotaRequests", id]);
-            let read =
-                self.arm.client.json(&self.arm.get("read quota request", &id, VERSION)).await;
-            if let Some(now) =
-                read.ok().and_then(|submitted| self.to_quota_requests(submitted, &location).pop())
+            let call = self.arm.get("read quota request", &id, VERSION);
+            if let Ok(submitted) = self.arm.client.json(&call).await
+                && let Some(now) = self.to_quota_requests(submitted, &location).pop()
             {
                 request.state = now.state;
                 request.words = now.words;

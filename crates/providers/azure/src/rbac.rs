@@ -143,14 +143,14 @@ impl Repair {
         let request = self.arm.get("list deny assignments", &id, VERSION);
         let request = request.needing("Microsoft.Authorization/denyAssignments/read");
         let denials = self.arm.list::<Resource<Denial>>(request).await;
-        Ok(Plan {
-            assignments,
-            registrations: read_registrations(&self.arm, &self.config).await,
-            deny_assignments_error: denials.as_ref().err().map(ToString::to_string),
-            deny_assignments: denials
-                .ok()
-                .map(|all| all.into_iter().map(|it| it.properties).collect()),
-        })
+        let deny_assignments_error = denials.as_ref().err().map(ToString::to_string);
+        let deny_assignments =
+            denials.ok().map(|all| all.into_iter().map(|it| it.properties).collect());
+        let mut registrations = Vec::new();
+        for namespace in NAMESPACES {
+            registrations.push(self.registration(namespace).await);
+        }
+        Ok(Plan { assignments, registrations, deny_assignments, deny_assignments_error })
     }
 
     /// Makes the missing assignments and registrations, and marks them in `plan`. Safe to repeat,
@@ -170,7 +170,27 @@ impl Repair {
             wanted.state = assigned
                 .map_err(|error| error.adding(format!("{} was not granted", wanted.role)))?;
         }
-        register_missing(&self.arm, &self.config, &mut plan.registrations).await
+        let registrations = plan.registrations.iter_mut();
+        for wanted in registrations.filter(|it| it.state == RegistrationState::Missing) {
+            let id = self.config.subscription().with_provider(wanted.namespace, &["register"]);
+            let call = self.arm.action("register resource provider", &id, REGISTRATION_VERSION)?;
+            let failed = format!("{} was not registered", wanted.namespace);
+            self.arm.client.send(&call).await.map_err(|error| error.adding(failed))?;
+            wanted.state = RegistrationState::Registered;
+        }
+        Ok(())
+    }
+
+    async fn registration(&self, namespace: &'static str) -> Registration {
+        let id = self.config.subscription().with_provider(namespace, &[]);
+        let request = self.arm.get("read resource provider", &id, REGISTRATION_VERSION);
+        let read = self.arm.client.json::<String>(&request.select("registrationState")).await;
+        let state = match read.as_deref() {
+            Ok("Registered" | "Registering") => RegistrationState::Present,
+            Ok(_) => RegistrationState::Missing,
+            Err(_) => RegistrationState::Unknown,
+        };
+        Registration { namespace, state, error: read.err().map(|error| error.to_string()) }
     }
 
     async fn assignment(
@@ -275,39 +295,4 @@ pub enum RegistrationState {
     /// The registration has just been requested, and may take minutes.
     Registered,
     Unknown,
-}
-
-async fn read_registrations(arm: &Arm, config: &Config) -> Vec<Registration> {
-    let mut registrations = Vec::new();
-    for namespace in NAMESPACES {
-        let id = config.subscription().with_provider(namespace, &[]);
-        let request = arm.get("read resource provider", &id, REGISTRATION_VERSION);
-        let read = arm.client.json::<String>(&request.select("registrationState")).await;
-        let state = match read.as_deref() {
-            Ok("Registered" | "Registering") => RegistrationState::Present,
-            Ok(_) => RegistrationState::Missing,
-            Err(_) => RegistrationState::Unknown,
-        };
-        let error = read.err().map(|error| error.to_string());
-        registrations.push(Registration { namespace, state, error });
-    }
-    registrations
-}
-
-async fn register_missing(
-    arm: &Arm,
-    config: &Config,
-    registrations: &mut [Registration],
-) -> Result<()> {
-    for missing in registrations.iter_mut().filter(|it| it.state == RegistrationState::Missing) {
-        let id = config.subscription().with_provider(missing.namespace, &["register"]);
-        let registered = arm
-            .client
-            .send(&arm.action("register resource provider", &id, REGISTRATION_VERSION)?)
-            .await;
-        registered
-            .map_err(|error| error.adding(format!("{} was not registered", missing.namespace)))?;
-        missing.state = RegistrationState::Registered;
-    }
-    Ok(())
 }

@@ -126,10 +126,8 @@ impl VendorApi for AzureApi {
             Some(Failure::ResourceManager { error }) => (error.code.clone(), error.meaning()),
             Some(Failure::SignIn { error, error_description }) => {
                 let summary = format!("{} ({error})", error_description.unwrap_or_default());
-                (
-                    error,
-                    (matches!(status, 400 | 401).then_some(ErrorKind::CredentialRefused), summary),
-                )
+                let kind = matches!(status, 400 | 401).then_some(ErrorKind::CredentialRefused);
+                (error, (kind, summary))
             }
             None if status == 429 => {
                 return Refusal::new(ErrorKind::RateLimited, "too many requests");

@@ -46,14 +46,11 @@ impl BoxCloud {
 
     /// The script installs the key too, but Box documents SSH only by way of this call.
     async fn add_ssh_key(&self, request: &LaunchRequest, pending: &MachineRef) -> Result<Launch> {
-        let machine = self.get(pending).await?.ok_or_else(|| {
-            let problem = format!("{} is not shown yet", request.name);
-            let retry = Retry::After(Duration::from_secs(5));
-            descriptor().unexpected(problem).with_retry(retry)
-        })?;
+        let not_shown = || descriptor().not_yet(format!("{} is not shown yet", request.name));
+        let machine = self.get(pending).await?.ok_or_else(not_shown)?;
         match (&machine.state, &request.ssh_public_key) {
             (MachineState::Failed(Failure::NoCapacity), _) => {
-                let problem = format!("no machine came free for {}", request.name);
+                let problem = format!("no machine became available for {}", request.name);
                 return Err(descriptor().no_capacity(problem));
             }
             (MachineState::Starting, Some(_)) => return Ok(Launch::Pending(pending.clone())),

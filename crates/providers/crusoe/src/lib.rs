@@ -137,7 +137,7 @@ impl Config {
         let ssh_public_key = required("ssh_public_key", &self.ssh_public_key)?;
         if ssh_public_key.contains("PRIVATE KEY") || !ssh_public_key.contains(' ') {
             let problem = "crusoe.ssh_public_key is not a public key; write the line that a .pub \
-                           file holds";
+                           file contains";
             return Err(descriptor().invalid_config(problem));
         }
         Ok(Self {

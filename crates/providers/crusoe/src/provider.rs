@@ -11,7 +11,6 @@ pub(crate) const BASE_URL: &str = "https://api.cloud.crusoe.ai/v1";
 /// A name becomes a DNS label.
 const MAX_NAME_LENGTH: usize = 63;
 const PAGE_SIZE: &str = "100";
-const RETRY_SOON: Retry = Retry::After(Duration::from_secs(5));
 
 /// The notes that store the ids of a machine's operations.
 const CREATION: &str = "creation";
@@ -124,7 +123,8 @@ impl Crusoe {
         match earlier.filter(|earlier| earlier.state == Stage::Failed) {
             Some(failed) => {
                 let error = self.failure(wire::DELETE, ErrorKind::Unexpected, &failed);
-                Err(error.adding("it was sent again").with_retry(RETRY_SOON))
+                let retry = Retry::After(Duration::from_secs(5));
+                Err(error.adding("it was sent again").with_retry(retry))
             }
             None => Ok(Release::Pending(deleting.unwrap_or(machine))),
         }
@@ -188,8 +188,8 @@ impl GpuCloud for Crusoe {
                 && !others.iter().any(|other| other.reference.id == operation.metadata.text("id"))
         };
         if named.is_empty() && operations?.iter().any(could_make_it) {
-            let problem = format!("find instance: an operation under way may still make {name}");
-            return Err(descriptor().unexpected(problem).with_retry(RETRY_SOON));
+            let problem = format!("find instance: a running operation may still create {name}");
+            return Err(descriptor().not_yet(problem));
         }
         Ok(named)
     }

@@ -89,10 +89,6 @@ impl Problem {
         format!("{} ({})", self.message, self.code)
     }
 
-    fn mentions(&self, token: &str) -> bool {
-        self.summary().to_lowercase().replace(' ', "_").contains(token)
-    }
-
     /// The kind of shortage that the message describes, if any.
     pub(crate) fn shortage(&self) -> Option<ErrorKind> {
         const TOKENS: [(&str, ErrorKind); 4] = [
@@ -101,11 +97,12 @@ impl Problem {
             ("payment", ErrorKind::NoCredit),
             ("funds", ErrorKind::NoCredit),
         ];
-        TOKENS.into_iter().find_map(|(token, kind)| self.mentions(token).then_some(kind))
+        let text = self.summary().to_lowercase().replace(' ', "_");
+        TOKENS.into_iter().find_map(|(token, kind)| text.contains(token).then_some(kind))
     }
 }
 
-const CLOCK_ADVICE: &str = "a wrong clock on this host spoils the signature too";
+const CLOCK_ADVICE: &str = "a wrong clock on this host also makes the signature invalid";
 
 pub(crate) struct CrusoeApi;
 

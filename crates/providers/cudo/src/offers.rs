@@ -58,7 +58,10 @@ pub(crate) fn live(config: &Config, types: &[MachineType], disk_gib: u64) -> Res
         offer.quote(sold.price(shape));
         match sold.violated_limit(shape) {
             Some(limit) => violations.push(format!("{} takes {limit}", sold.machine_type)),
-            None => (any_sold, offer.stock) = (true, sold.stock(shape)),
+            None => {
+                any_sold = true;
+                offer.stock = sold.stock(shape);
+            }
         }
     }
     if any_sold || types.is_empty() {

@@ -5,7 +5,7 @@ use stado_core::account::{Billing, Figure, Subject};
 use stado_core::prelude::*;
 
 use crate::wire::{Amount, last_segment, region_of};
-use crate::{DEFAULT_DATASET, Gcp, descriptor, invalid_setting, is_name};
+use crate::{DEFAULT_DATASET, Gcp, descriptor, is_name};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -80,6 +80,7 @@ impl Gcp {
 
     /// The price of each type, in the first region that has it.
     async fn price_figures(&self) -> Result<Vec<Figure>> {
+        const INCOMPLETE: &str = "the price list lacks a part of it";
         let (rates, catalogue) = tokio::try_join!(self.prices.rates(), self.catalogue())?;
         let mut figures = Vec::new();
         for offer in self.config.common.all_offers(descriptor()) {
@@ -90,9 +91,7 @@ impl Gcp {
                 let label = format!("{} in {region}{class}", offer.instance_type);
                 figures.push(match rates.price(&offer, machine, region, spot) {
                     Some(price) => Figure::price(label, price),
-                    None => {
-                        Figure::unknown(Subject::Price, label, "the price list lacks a part of it")
-                    }
+                    None => Figure::unknown(Subject::Price, label, INCOMPLETE),
                 });
             }
         }
@@ -225,14 +224,14 @@ impl Gcp {
         let dataset = &self.config.billing_dataset;
         let dataset = dataset.as_deref().unwrap_or(DEFAULT_DATASET);
         if !is_name(dataset, "_-") {
-            return Err(invalid_setting("billing_dataset", dataset, FIX));
+            return Err(descriptor().invalid_setting("billing_dataset", dataset, FIX));
         }
         let table = match &self.config.billing_table {
             Some(table) => table.clone(),
             None => format!("gcp_billing_export_v1_{}", account?.replace('-', "_")),
         };
         if !is_name(&table, "_-.:") {
-            return Err(invalid_setting("billing_table", &table, FIX));
+            return Err(descriptor().invalid_setting("billing_table", &table, FIX));
         }
         Ok(match table.matches(['.', ':']).count() {
             0 => format!("{project}.{dataset}.{table}"),

@@ -97,8 +97,8 @@ const DEFAULT_IMAGE: &str = "common-cu129-ubuntu-2404-nvidia-580";
 const DEFAULT_DATASET: &str = "billing_export";
 
 /// The settings of the Google Cloud adapter.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(default = "Config::blank")]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Config {
     /// The id of the project to rent in.
@@ -129,18 +129,8 @@ impl Config {
         Self {
             project: project.into(),
             regions: vec![DEFAULT_REGION.to_owned()],
-            image: None,
-            subnetwork: None,
-            service_account: None,
-            billing_dataset: None,
-            billing_table: None,
-            common: CommonSettings::default(),
+            ..Self::default()
         }
-    }
-
-    /// The defaults for serde. Validation rejects a required setting that stays blank.
-    fn blank() -> Self {
-        Self::new("")
     }
 
     fn validated(self) -> Result<Self> {
@@ -148,7 +138,7 @@ impl Config {
         // An older project's id starts with its domain and a colon.
         if !is_name(&project, "-.:") {
             let fix = "write the project's id, not its name";
-            return Err(invalid_setting("project", &project, fix));
+            return Err(descriptor().invalid_setting("project", &project, fix));
         }
         let mut regions = Vec::new();
         for region in &self.regions {
@@ -177,8 +167,4 @@ impl Config {
 fn is_name(text: &str, marks: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
-}
-
-fn invalid_setting(key: &str, value: &str, fix: &str) -> Error {
-    descriptor().invalid_config(format!("gcp.{key} is `{}`; {fix}", value.escape_debug()))
 }

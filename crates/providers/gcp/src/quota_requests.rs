@@ -47,18 +47,15 @@ impl Gcp {
     /// preference can also lower a limit, so none is sent unless the current limit was read.
     async fn increases(&self, wanted: &QuotaAsk) -> Result<(Increase, Option<Increase>)> {
         let refused = |problem: String| descriptor().unsupported(problem);
-        let card = offers::card(&wanted.offer).ok_or_else(|| {
-            let key = wanted.offer.quota_key();
-            refused(format!(
-                "Stado does not know Google's name for the {key} quota; ask in the console"
-            ))
-        })?;
+        let key = wanted.offer.quota_key();
+        let unknown =
+            format!("Stado does not know Google's name for the {key} quota; ask in the console");
+        let card = offers::card(&wanted.offer).ok_or_else(|| refused(unknown))?;
         let region = wanted.location.as_ref().or(self.config.regions.first());
         let region = region.map_or(DEFAULT_REGION, |region| region.trim()).to_lowercase();
         if !is_name(&region, "-") {
-            return Err(refused(format!(
-                "`{region}` is not a region; name one such as us-central1"
-            )));
+            let problem = format!("`{region}` is not a region; name one such as us-central1");
+            return Err(refused(problem));
         }
         let spot = wanted.spot || wanted.offer.spot_only;
         let (present, cap, preferences) = tokio::join!(
@@ -88,12 +85,10 @@ impl Gcp {
             }
         }
         let mut increases = increases.into_iter();
-        let first = increases.next().ok_or_else(|| {
-            refused(format!(
-                "{}; ask for more, as Stado never lowers a limit",
-                enough.join(", and ")
-            ))
-        })?;
+        let Some(first) = increases.next() else {
+            let enough = enough.join(", and ");
+            return Err(refused(format!("{enough}; ask for more, as Stado never lowers a limit")));
+        };
         Ok((first, increases.next()))
     }
 

@@ -117,11 +117,11 @@ impl Envelope {
 
     /// The kind of shortage that the message describes, if any.
     pub(crate) fn shortage(&self) -> Option<ErrorKind> {
-        const PHRASES: [(&str, ErrorKind); 2] =
-            [("insufficient balance", ErrorKind::NoCredit), ("quota", ErrorKind::QuotaExceeded)];
-        PHRASES
-            .into_iter()
-            .find_map(|(phrase, kind)| mentions(&self.summary(), &[phrase]).then_some(kind))
+        let summary = self.summary();
+        if mentions(&summary, &["insufficient balance"]) {
+            return Some(ErrorKind::NoCredit);
+        }
+        mentions(&summary, &["quota"]).then_some(ErrorKind::QuotaExceeded)
     }
 }
 

@@ -33,14 +33,7 @@ struct InstanceType {
     name: Option<String>,
     price_cents_per_hour: Option<u64>,
     architecture: Option<String>,
-    specs: Option<Specs>,
-}
-
-#[derive(Deserialize)]
-struct Specs {
-    vcpus: Option<u32>,
-    memory_gib: Option<u64>,
-    storage_gib: Option<u64>,
+    specs: Nested,
 }
 
 #[derive(Deserialize)]
@@ -92,11 +85,10 @@ impl CatalogueEntry {
         if self.instance_type.architecture.as_deref() == Some("arm64") {
             offer.arch = Arch::Aarch64;
         }
-        if let Some(specs) = &self.instance_type.specs {
-            offer.cpus = specs.vcpus.or(offer.cpus);
-            offer.memory = specs.memory_gib.map(Size::gib).or(offer.memory);
-            offer.disk = specs.storage_gib.map(Size::gib).or(offer.disk);
-        }
+        let specs = &self.instance_type.specs;
+        offer.cpus = specs.at("vcpus").or(offer.cpus);
+        offer.memory = specs.at("memory_gib").map(Size::gib).or(offer.memory);
+        offer.disk = specs.at("storage_gib").map(Size::gib).or(offer.disk);
     }
 }
 

@@ -9,6 +9,7 @@ mod wire;
 use std::sync::LazyLock;
 
 pub use stado_core;
+use stado_core::gpus::declared_offers;
 use stado_core::prelude::*;
 
 pub use crate::provider::Nebius;
@@ -36,7 +37,7 @@ pub fn descriptor() -> &'static Descriptor {
             Setting::optional("region", "The project's region, such as eu-north1, to read stock."),
         ];
         nebius.credential_fields = &["service_account_id", "key_id", "private_key"];
-        nebius.offers = offers::declared();
+        nebius.offers = declared_offers(offers::TYPES, offers::PRICE_DATE);
         nebius.boot_timeout = Duration::from_mins(20);
         nebius.ssh_user = "ubuntu";
         nebius.ssh_remedy =

@@ -1,37 +1,29 @@
 //! The declared machine types, and their stock from Nebius's capacity advice.
 
-use stado_core::gpus::{B200, B300, Gpu, H100, H200, L40S, RTX_PRO_6000};
+use stado_core::gpus::{B200, B300, DeclaredType, H100, H200, L40S, RTX_PRO_6000};
 use stado_core::prelude::*;
 
 use crate::descriptor;
 
-const PRICE_DATE: &str = "autumn 2026";
+pub(crate) const PRICE_DATE: &str = "autumn 2026";
 
-/// Platform and preset, GPUs, their kind, cores, GiB of memory, and cents an hour.
-const TYPES: &[(&str, u32, Gpu, u32, u64, u64)] = &[
-    ("gpu-l40s-a/1gpu-8vcpu-32gb", 1, L40S, 8, 32, 155),
-    ("gpu-h100-sxm/1gpu-16vcpu-200gb", 1, H100, 16, 200, 450),
-    ("gpu-h200-sxm/1gpu-16vcpu-200gb", 1, H200, 16, 200, 540),
-    ("gpu-l40s-d/1gpu-16vcpu-96gb", 1, L40S, 16, 96, 182),
-    ("gpu-rtx6000/1gpu-24vcpu-218gb", 1, RTX_PRO_6000.server(), 24, 218, 180),
-    ("gpu-b200-sxm/1gpu-20vcpu-224gb", 1, B200, 20, 224, 850),
-    ("gpu-b300-sxm/1gpu-24vcpu-346gb", 1, B300, 24, 346, 950),
-    ("gpu-h100-sxm/8gpu-128vcpu-1600gb", 8, H100, 128, 1600, 3600),
-    ("gpu-h200-sxm/8gpu-128vcpu-1600gb", 8, H200, 128, 1600, 4320),
+/// Each name is a platform and a preset.
+pub(crate) const TYPES: &[DeclaredType] = &[
+    ("gpu-l40s-a/1gpu-8vcpu-32gb", 1, L40S, 8, 32, Money::cents(155)),
+    ("gpu-h100-sxm/1gpu-16vcpu-200gb", 1, H100, 16, 200, Money::cents(450)),
+    ("gpu-h200-sxm/1gpu-16vcpu-200gb", 1, H200, 16, 200, Money::cents(540)),
+    ("gpu-l40s-d/1gpu-16vcpu-96gb", 1, L40S, 16, 96, Money::cents(182)),
+    ("gpu-rtx6000/1gpu-24vcpu-218gb", 1, RTX_PRO_6000.server(), 24, 218, Money::cents(180)),
+    ("gpu-b200-sxm/1gpu-20vcpu-224gb", 1, B200, 20, 224, Money::cents(850)),
+    ("gpu-b300-sxm/1gpu-24vcpu-346gb", 1, B300, 24, 346, Money::cents(950)),
+    ("gpu-h100-sxm/8gpu-128vcpu-1600gb", 8, H100, 128, 1600, Money::cents(3600)),
+    ("gpu-h200-sxm/8gpu-128vcpu-1600gb", 8, H200, 128, 1600, Money::cents(4320)),
 ];
-
-pub(crate) fn declared() -> Vec<Offer> {
-    let offers = TYPES.iter().map(|&(name, gpus, gpu, cpus, memory_gib, cents)| {
-        let offer = gpu.offer(name, gpus).with_host(cpus, memory_gib);
-        offer.with_estimate(Money::cents(cents), PRICE_DATE)
-    });
-    offers.collect()
-}
 
 pub(crate) fn platform_and_preset(offer: &Offer) -> Result<(&str, &str)> {
     offer.instance_type.split_once('/').ok_or_else(|| {
         let name = &offer.instance_type;
-        let problem = format!("`{name}` is no type; write a platform, a slash and a preset");
+        let problem = format!("`{name}` is not a type; write a platform, a slash and a preset");
         descriptor().invalid_config(problem)
     })
 }

@@ -47,7 +47,8 @@ impl Nebius {
 
     fn launch_body(&self, request: &LaunchRequest) -> Result<Value> {
         let (platform, preset) = offers::platform_and_preset(&request.offer)?;
-        let (name, (label, ours)) = (&request.name, wire::LABEL);
+        let name = &request.name;
+        let (label, ours) = wire::LABEL;
         let disk = json!({
             "type": "NETWORK_SSD",
             "sizeGibibytes": request.disk_gib().to_string(),
@@ -81,17 +82,11 @@ impl Nebius {
 
     async fn create(&self, request: &LaunchRequest) -> Result<Launch> {
         let key = signing::derived_uuid(&[&self.config.project_id, &request.name]);
-        let call = self
-            .client
-            .post(vendor_api::CREATE, &[])
+        let call = (self.client.post(vendor_api::CREATE, &[]))
             .with_header(descriptor(), "x-idempotency-key", &key)?
             .json(&self.launch_body(request)?)
             .launching();
-        let response = self.client.send(&call).await.map_err(|error| match error.code() {
-            // No name is used twice, so an earlier try created this machine.
-            Some(vendor_api::NAME_TAKEN) => error.with_retry(Retry::OutcomeUnknown),
-            _ => error,
-        })?;
+        let response = self.client.send(&call).await?;
         let creation: Operation = self.client.decode(&call, &response)?;
         if creation.resource_id.is_empty() {
             let failure = creation.failure(vendor_api::CREATE, &self.client);

@@ -15,8 +15,7 @@ pub(crate) const STOP: &str = "stop instance";
 pub(crate) const DELETE: &str = "delete instance";
 pub(crate) const READ_OPERATION: &str = "read operation";
 
-/// The [codes](stado_core::Error::code) that the adapter acts on.
-pub(crate) const NAME_TAKEN: &str = "ALREADY_EXISTS";
+/// The [code](stado_core::Error::code) for a machine that is in the middle of another operation.
 pub(crate) const BUSY: &str = "ABORTED";
 
 const INVALID_ARGUMENT: u32 = 3;
@@ -115,7 +114,9 @@ impl VendorApi for NebiusApi {
                 "nebius.project_id, nebius.subnet_id, nebius.image_family, and that the project's \
                  region has the type",
             ),
-            (ALREADY_EXISTS, _) => refusal(ErrorKind::Unexpected).with_code(NAME_TAKEN),
+            // No name is used twice, so an earlier try created this machine.
+            (ALREADY_EXISTS, CREATE) => Refusal::vendor_fault(summary),
+            (ALREADY_EXISTS, _) => refusal(ErrorKind::Unexpected),
             (ABORTED, _) => refusal(ErrorKind::Unexpected).with_code(BUSY),
             _ => Refusal::by_status(response, summary),
         }

@@ -19,7 +19,7 @@ impl VendorApi for OracleApi {
         let key_id = ["tenancy", "user", "fingerprint"].map(|field| credential.expose(field));
         if key_id.iter().any(|part| part.contains(['"', '\\', '/'])) {
             let problem = format!(
-                "the tenancy, user or fingerprint of {credential:?} holds a quote or a slash; \
+                "the tenancy, user or fingerprint of {credential:?} contains a quote or a slash; \
                  store the two OCIDs and the fingerprint alone"
             );
             return Err(descriptor().error(ErrorKind::CredentialRefused, problem));

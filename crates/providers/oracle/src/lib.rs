@@ -140,13 +140,4 @@ impl Config {
             common: self.common,
         })
     }
-
-    /// The host is signed, so an HTTPS endpoint, such as another realm's, is addressed by its own
-    /// name. A plain one is on loopback, where the client sends the vendor's name as the host.
-    fn base_url(&self) -> String {
-        let endpoint = self.common.endpoint.as_ref().map(ToString::to_string);
-        let origin = endpoint.filter(|origin| origin.starts_with("https:"));
-        let origin = origin.unwrap_or(format!("https://iaas.{}.oraclecloud.com", self.region));
-        format!("{origin}/20160918")
-    }
 }

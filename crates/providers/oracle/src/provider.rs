@@ -28,7 +28,7 @@ impl Oracle {
     /// Builds the adapter. This makes no call and reads no credential.
     pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
         let config = config.validated()?;
-        let url = config.base_url();
+        let url = format!("https://iaas.{}.oraclecloud.com/20160918", config.region);
         Ok(Self {
             client: RestClient::new(descriptor(), &url, &config.common, credentials, OracleApi)?,
             config,
@@ -39,9 +39,8 @@ impl Oracle {
     }
 
     fn list_request(&self, operation: &'static str, collection: &str) -> Request {
-        self.client
-            .get(operation, &[collection])
-            .query("compartmentId", &self.config.compartment_id)
+        let request = self.client.get(operation, &[collection]);
+        request.query("compartmentId", &self.config.compartment_id)
     }
 
     async fn all<T: DeserializeOwned>(&self, first: &Request) -> Result<Vec<T>> {
@@ -205,9 +204,7 @@ impl GpuCloud for Oracle {
     async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
         request.check_single_step(descriptor(), resume)?;
         let token = signing::derived_uuid(&[&self.config.compartment_id, &request.name]);
-        let call = self
-            .client
-            .post(wire::LAUNCH, &["instances"])
+        let call = (self.client.post(wire::LAUNCH, &["instances"]))
             .with_header(descriptor(), "opc-retry-token", &token)?
             .json(&self.launch_body(request)?)
             .launching();

@@ -37,9 +37,10 @@ pub fn descriptor() -> &'static Descriptor {
             )
             .proposing("12.8"),
         ];
-        runpod.offers = declared_offers();
+        // Fewer GPUs come first, since the ladder takes the first count that is enough.
+        runpod.offers = gpus::offers_by_count(GPUS, &[1, 2, 3, 4, 5, 6, 7, 8]);
         runpod.offers_under = |runpod, settings| {
-            check_settings(settings)?;
+            Config::read(settings)?;
             Ok(runpod.offers.clone())
         };
         runpod.request_interval = Duration::from_secs(1);
@@ -59,7 +60,9 @@ pub fn descriptor() -> &'static Descriptor {
 
 /// Builds the adapter from its section of a profile. This makes no call.
 pub fn build(settings: &ProviderSettings, credentials: SharedCredentials) -> Result<Provider> {
-    Ok(Provider::new(RunPod::new(Config::read(settings)?, credentials)?))
+    let config = Config::read(settings).map_err(|error| error.into_error(descriptor()))?;
+    let missing = || descriptor().invalid_config(descriptor().missing_setting("cloud_type"));
+    Ok(Provider::new(RunPod::new(config.ok_or_else(missing)?, credentials)?))
 }
 
 /// RunPod's id of each GPU.
@@ -82,14 +85,6 @@ const GPUS: &[(&str, Gpu)] = &[
     ("NVIDIA B200", gpus::B200),
     ("NVIDIA B300 SXM6 AC", gpus::B300),
 ];
-
-/// Fewer GPUs come first, since the ladder takes the first count that is enough.
-fn declared_offers() -> Vec<Offer> {
-    gpus::offers_by_count(GPUS, &[1, 2, 3, 4, 5, 6, 7, 8])
-}
-
-const IMAGE_KEY: &str = "runpod.image";
-const CUDA_KEY: &str = "runpod.min_cuda_version";
 
 /// The settings of the RunPod adapter.
 #[derive(Debug, Clone, PartialEq)]
@@ -146,31 +141,13 @@ impl Config {
         Self { image: image.into(), cloud_type, min_cuda_version: None, common: Default::default() }
     }
 
-    fn read(settings: &ProviderSettings) -> Result<Self> {
+    /// Validates the settings that are present. Returns `None` if `cloud_type` is not.
+    fn read(settings: &ProviderSettings) -> Result<Option<Self>, SettingError> {
         let raw: RawConfig = settings.parse(descriptor())?;
-        let invalid = |error| descriptor().invalid_config(error);
-        let missing = || descriptor().invalid_config(descriptor().missing_setting("cloud_type"));
-        let cloud_type = raw.cloud_type.ok_or_else(missing)?;
-        Ok(Self {
-            image: raw.image.unwrap_or_default(),
-            cloud_type: CloudType::parse(&cloud_type).map_err(invalid)?,
-            min_cuda_version: cuda_setting(CUDA_KEY, raw.min_cuda_version).map_err(invalid)?,
-            common: settings.common.clone(),
-        })
+        let cloud_type = raw.cloud_type.as_deref().map(CloudType::parse).transpose()?;
+        let image = image_setting(descriptor(), &raw.image.unwrap_or_default())?;
+        let min_cuda_version = cuda_setting("runpod.min_cuda_version", raw.min_cuda_version)?;
+        let common = settings.common.clone();
+        Ok(cloud_type.map(|cloud_type| Self { image, cloud_type, min_cuda_version, common }))
     }
-
-    fn validated(self) -> Result<Self> {
-        let image = image_setting(IMAGE_KEY, &self.image);
-        let image = image.map_err(|error| descriptor().invalid_config(error))?;
-        Ok(Self { image: descriptor().required("image", &image)?, ..self })
-    }
-}
-
-/// Validates the settings that are present.
-fn check_settings(settings: &ProviderSettings) -> Result<(), SettingError> {
-    let raw: RawConfig = settings.parse(descriptor())?;
-    raw.cloud_type.as_deref().map(CloudType::parse).transpose()?;
-    image_setting(IMAGE_KEY, &raw.image.unwrap_or_default())?;
-    cuda_setting(CUDA_KEY, raw.min_cuda_version)?;
-    Ok(())
 }

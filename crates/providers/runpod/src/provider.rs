@@ -1,6 +1,6 @@
 //! The [`GpuCloud`] implementation: offers, launches, reads and releases.
 
-use stado_core::container::{Entrance, PackedScript};
+use stado_core::container::{Entrance, PackedScript, required_image};
 use stado_core::gpus::uncounted_name;
 use stado_core::prelude::*;
 
@@ -22,7 +22,7 @@ pub struct RunPod {
 impl RunPod {
     /// Builds the adapter. This makes no call and reads no credential.
     pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
-        let config = config.validated()?;
+        let config = Config { image: required_image(descriptor(), &config.image)?, ..config };
         let client = RestClient::new(descriptor(), BASE_URL, &config.common, credentials, API)?;
         Ok(Self { client, config })
     }
@@ -38,7 +38,7 @@ impl RunPod {
         let mut body = json!({
             "name": request.name,
             "image": request.image.as_ref().unwrap_or(&self.config.image),
-        "cloud": self.config.cloud_type.as_str(),
+            "cloud": self.config.cloud_type.as_str(),
             "gpu": {"id": uncounted_name(&request.offer), "count": request.offer.gpus},
             "disk": request.disk_gib(),
             "ports": ["22/tcp"],

@@ -212,15 +212,9 @@ impl Config {
         } else if self.cpus == 0 {
             ("salad.cpus", "salad.cpus cannot be zero; write 1 or more")
         } else if self.memory < Size::gib(1) {
-            (
-                "salad.memory_mb",
-                "Salad's least memory is 1 GiB; set salad.memory_mb to 1024 or more",
-            )
+            ("salad.memory_mb", "the minimum memory is 1 GiB; set salad.memory_mb to 1024 or more")
         } else if self.storage < Size::gib(1) {
-            (
-                "salad.storage_gb",
-                "Salad's least storage is 1 GiB; set salad.storage_gb to 1 or more",
-            )
+            ("salad.storage_gb", "the minimum storage is 1 GiB; set salad.storage_gb to 1 or more")
         } else if self.ping_interval.is_zero() {
             ("ping_interval", "the ping interval cannot be zero")
         } else {
@@ -257,8 +251,5 @@ fn merge_spellings<T: PartialEq + std::fmt::Display>(
 
 /// Whether `name` can name an organization, a project or a container group.
 pub(crate) fn is_name(name: &str) -> bool {
-    (2..=63).contains(&name.len())
-        && name.starts_with(|c: char| c.is_ascii_lowercase())
-        && !name.ends_with('-')
-        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+    (2..=63).contains(&name.len()) && stado_core::names::is_label(name)
 }

@@ -10,7 +10,7 @@ use crate::{Priority, descriptor, offers};
 #[derive(Deserialize)]
 pub(crate) struct Group {
     pub(crate) name: String,
-    create_time: Option<String>,
+    create_time: Lenient<Option<Timestamp>>,
     replicas: Option<u32>,
     #[serde(default, deserialize_with = "wire::priority")]
     priority: Option<Priority>,
@@ -23,16 +23,8 @@ pub(crate) struct Group {
 struct State {
     status: Option<String>,
     description: Option<String>,
-    start_time: Option<String>,
-    instance_status_counts: Option<Counts>,
-}
-
-#[derive(Deserialize, Default, Clone, Copy)]
-struct Counts {
-    allocating_count: Option<u32>,
-    creating_count: Option<u32>,
-    running_count: Option<u32>,
-    stopping_count: Option<u32>,
+    start_time: Lenient<Option<Timestamp>>,
+    instance_status_counts: Nested,
 }
 
 #[derive(Deserialize)]
@@ -51,7 +43,7 @@ struct Resources {
 #[derive(Deserialize)]
 pub(crate) struct Instance {
     state: Option<String>,
-    update_time: Option<String>,
+    update_time: Lenient<Option<Timestamp>>,
 }
 
 impl Group {
@@ -85,12 +77,12 @@ impl Group {
     ) -> Machine {
         let (state, state_name) = self.state(instance, allocation_timeout);
         let mut machine = Machine::new(reference, &self.name, state, state_name);
-        machine.created_at = time(&self.create_time);
+        machine.created_at = *self.create_time;
+        let cpu_type =
+            |size: &Resources| Some(offers::cpu_type(size.cpu?, Size::mib(size.memory?)));
         machine.instance_type = match self.class_id() {
             Some(_) => class.map(|class| class.name.clone()),
-            None => self
-                .resources()
-                .and_then(|size| Some(offers::cpu_type(size.cpu?, Size::mib(size.memory?)))),
+            None => self.resources().and_then(cpu_type),
         };
         machine.price = class.zip(self.priority).and_then(|(class, at)| class.price(at));
         machine.ssh = SshAddress::on_port(self.networking.text("dns"), 443, descriptor().ssh_user);
@@ -135,23 +127,18 @@ impl Group {
 
     fn allocating_for(&self, instance: Option<&Instance>) -> Option<Duration> {
         let since = match instance {
-            Some(instance) => time(&instance.update_time)?,
+            Some(instance) => instance.update_time.into_inner()?,
             // A group that has run does not report when its move began.
             None if self.status() == "running" => return None,
-            None => time(&self.create_time).max(time(&self.current_state.as_ref()?.start_time))?,
+            None => self.create_time.max(*self.current_state.as_ref()?.start_time)?,
         };
         Some(Timestamp::now().duration_since(since).try_into().unwrap_or_default())
     }
 
     fn counted_state(&self) -> Option<&'static str> {
-        let counts = self.current_state.as_ref()?.instance_status_counts.unwrap_or_default();
-        let states = [
-            ("running", counts.running_count),
-            ("creating", counts.creating_count),
-            ("allocating", counts.allocating_count),
-            ("stopping", counts.stopping_count),
-        ];
-        states.into_iter().find(|(_, count)| *count > Some(0)).map(|(name, _)| name)
+        let counts = &self.current_state.as_ref()?.instance_status_counts;
+        let has_any = |state: &&str| counts.at(&format!("{state}_count")) > Some(0_u32);
+        ["running", "creating", "allocating", "stopping"].into_iter().find(has_any)
     }
 
     fn resources(&self) -> Option<&Resources> {
@@ -161,10 +148,6 @@ impl Group {
 
 /// Picks the current instance, since during a move the old one is listed beside the new.
 pub(crate) fn current_instance(instances: Vec<Instance>) -> Option<Instance> {
-    let rank = |it: &Instance| (it.state.as_deref() != Some("stopping"), time(&it.update_time));
+    let rank = |it: &Instance| (it.state.as_deref() != Some("stopping"), *it.update_time);
     instances.into_iter().max_by_key(rank)
-}
-
-fn time(text: &Option<String>) -> Option<Timestamp> {
-    text.as_ref()?.parse().ok()
 }

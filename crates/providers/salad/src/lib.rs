@@ -43,6 +43,6 @@ pub fn descriptor() -> &'static Descriptor {
 
 /// Builds the adapter from its section of a profile. This makes no call.
 pub fn build(settings: &ProviderSettings, credentials: SharedCredentials) -> Result<Provider> {
-    let config = Config::read(settings).map_err(|e| descriptor().invalid_config(e))?;
+    let config = Config::read(settings).map_err(|error| error.into_error(descriptor()))?;
     Ok(Provider::new(Salad::new(config, credentials)?))
 }

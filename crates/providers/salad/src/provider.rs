@@ -199,7 +199,7 @@ impl GpuCloud for Salad {
         let groups = self.project_groups(&self.reference("")).await?;
         if groups.len() == FULL_LIST {
             let problem = format!(
-                "list container groups: the answer holds {FULL_LIST}, the most that Salad lists, \
+                "list container groups: the answer has {FULL_LIST}, the most that Salad lists, \
                  so some may be hidden; keep fewer in the project"
             );
             return Err(descriptor().unexpected(problem));
@@ -223,11 +223,8 @@ impl GpuCloud for Salad {
     }
 
     async fn reach(&self, machine: &Machine) -> Result<Reach> {
-        let gateway = machine.ssh.as_ref().ok_or_else(|| {
-            descriptor()
-                .unexpected(format!("{} has no gateway yet", machine.name))
-                .with_retry(Retry::After(Duration::from_secs(5)))
-        })?;
+        let pending = || descriptor().not_yet(format!("{} has no gateway yet", machine.name));
+        let gateway = machine.ssh.as_ref().ok_or_else(pending)?;
         self.listeners.reach(&machine.reference.id, gateway, &self.config)
     }
 

@@ -146,17 +146,22 @@ struct Failure {
 
 pub(crate) const API: KeyApi = KeyApi::new(descriptor, classify).in_header("x-auth-token");
 
+const QUOTA_ADVICE: &str =
+    "GPUs need a verified identity; verify it in Scaleway's console, or ask for quota";
+
 fn classify(request: &Request, response: &Response) -> Refusal {
     let Some(Failure { kind, message, resource }) = response.json() else {
         return Refusal::foreign(response);
     };
     // Each error type has its own detail fields, so the entire body is quoted.
     let summary = response.text();
+    let (subject_id, subject_type) = subject(request);
+    let is_over_quota = kind == "quotas_exceeded"
+        || (kind == "invalid_request_error" && mentions(&message, &["quota exceeded"]));
     let kind = match &*kind {
         "out_of_stock" => ErrorKind::NoCapacity,
-        "quotas_exceeded" => return over_quota(&summary),
-        "invalid_request_error" if message.to_lowercase().contains("quota exceeded") => {
-            return over_quota(&summary);
+        _ if is_over_quota => {
+            return Refusal::new(ErrorKind::QuotaExceeded, format!("{QUOTA_ADVICE}: {summary}"));
         }
         "transient_state" => return Refusal::vendor_fault(summary),
         "locked" | "precondition_failed" => ErrorKind::Unexpected,
@@ -167,17 +172,14 @@ fn classify(request: &Request, response: &Response) -> Refusal {
             };
             return Refusal::check_settings(suspects, &summary);
         }
-        "not_found" if resource == subject(request).1 => ErrorKind::NotFound,
+        "not_found" if resource == subject_type => ErrorKind::NotFound,
         // The older format names the resource only in its text, as in `Instance "…" not found`.
-        "unknown_resource" if names_subject(request, &message) => ErrorKind::NotFound,
+        "unknown_resource" if subject_id.is_some_and(|id| message.contains(id)) => {
+            ErrorKind::NotFound
+        }
         _ => return Refusal::by_status(response, summary),
     };
     Refusal::new(kind, summary)
-}
-
-fn over_quota(summary: &str) -> Refusal {
-    let advice = "GPUs need a verified identity; verify it in Scaleway's console, or ask for quota";
-    Refusal::new(ErrorKind::QuotaExceeded, format!("{advice}: {summary}"))
 }
 
 /// The id in a path such as `/block/v1/zones/{zone}/volumes/{id}`, and the resource type that a
@@ -185,8 +187,4 @@ fn over_quota(summary: &str) -> Refusal {
 fn subject(request: &Request) -> (Option<&str>, &'static str) {
     let path = request.url().path();
     (path.split('/').nth(6), if path.starts_with("/block/") { "volume" } else { "instance_server" })
-}
-
-fn names_subject(request: &Request, message: &str) -> bool {
-    subject(request).0.is_some_and(|id| message.contains(id))
 }

@@ -6,7 +6,6 @@ use stado_core::prelude::*;
 
 use crate::descriptor;
 
-const IMAGE_KEY: &str = "vast-rental.image";
 const DEFAULT_CUDA_VERSION: &str = "12.4";
 
 /// The settings of the adapter that rents from Vast.ai.
@@ -125,15 +124,9 @@ impl Config {
         Ok(Self {
             network: raw.network()?,
             min_cuda_version: cuda_setting("vast-rental.min_cuda_version", raw.min_cuda_version)?,
-            image: image_setting(IMAGE_KEY, &raw.image.unwrap_or_default())?,
+            image: image_setting(descriptor(), &raw.image.unwrap_or_default())?,
             common: settings.common.clone(),
         })
-    }
-
-    pub(crate) fn validated(self) -> Result<Self> {
-        let image = image_setting(IMAGE_KEY, &self.image);
-        let image = image.map_err(|error| descriptor().invalid_config(error))?;
-        Ok(Self { image: descriptor().required("image", &image)?, ..self })
     }
 
     /// The stricter of the setting and the version that a job has `requested`.

@@ -53,17 +53,10 @@ impl Instance {
     /// `is_restarting` is true if it was recently restarted.
     pub(crate) fn state(&self, is_restarting: bool) -> MachineState {
         let meant_to_stop = self.intended_status.as_deref() == Some("stopped");
+        let has_error = self.has_bad_image() || mentions(self.message(), &OTHER_ERRORS);
         match self.status() {
-            "" | "created" | "loading" => {
-                if meant_to_stop
-                    || mentions(self.message(), &IMAGE_ERRORS)
-                    || mentions(self.message(), &OTHER_ERRORS)
-                {
-                    self.failure()
-                } else {
-                    MachineState::Starting
-                }
-            }
+            "" | "created" | "loading" if meant_to_stop || has_error => self.failure(),
+            "" | "created" | "loading" => MachineState::Starting,
             "running" | "rebooting" => MachineState::Running,
             "stopped" | "frozen" | "scheduling" => MachineState::Stopped,
             "exited" | "unknown" | "offline" if meant_to_stop => MachineState::Stopped,

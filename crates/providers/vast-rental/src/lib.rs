@@ -35,7 +35,7 @@ pub fn descriptor() -> &'static Descriptor {
     static DESCRIPTOR: LazyLock<Descriptor> = LazyLock::new(|| {
         let mut vast = Descriptor::new("vast-rental", "Vast.ai");
         vast.settings = config::settings();
-        vast.offers = declared_offers();
+        vast.offers = gpus::offers_by_count(GPUS, &COUNTS);
         vast.offers_under = |vast, settings| {
             Config::read(settings)?;
             Ok(vast.offers.clone())
@@ -59,11 +59,12 @@ pub fn descriptor() -> &'static Descriptor {
 
 /// Builds the adapter from its section of a profile. This makes no call.
 pub fn build(settings: &ProviderSettings, credentials: SharedCredentials) -> Result<Provider> {
-    let config = Config::read(settings).map_err(|e| descriptor().invalid_config(e))?;
+    let config = Config::read(settings).map_err(|error| error.into_error(descriptor()))?;
     Ok(Provider::new(VastRental::new(config, credentials)?))
 }
 
-/// The counts that hosts divide their machines into.
+/// The counts that hosts divide their machines into. Fewer GPUs come first, since the ladder takes
+/// the first count that is enough.
 const COUNTS: [u32; 4] = [1, 2, 4, 8];
 
 /// Vast.ai's name of each GPU.
@@ -83,8 +84,3 @@ const GPUS: &[(&str, Gpu)] = &[
     ("RTX PRO 6000 WS", gpus::RTX_PRO_6000),
     ("B200", gpus::B200),
 ];
-
-/// Fewer GPUs come first, since the ladder takes the first count that is enough.
-fn declared_offers() -> Vec<Offer> {
-    gpus::offers_by_count(GPUS, &COUNTS)
-}

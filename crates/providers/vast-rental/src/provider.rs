@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use backon::{ConstantBuilder, Retryable};
-use stado_core::container::{self, Entrance};
+use stado_core::container::{self, Entrance, required_image};
 use stado_core::ladder;
 use stado_core::prelude::*;
 
@@ -45,7 +45,7 @@ pub struct VastRental {
 impl VastRental {
     /// Builds the adapter. This makes no call and reads no credential.
     pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
-        let config = config.validated()?;
+        let config = Config { image: required_image(descriptor(), &config.image)?, ..config };
         Ok(Self {
             client: RestClient::new(descriptor(), BASE_URL, &config.common, credentials, API)?,
             config,
@@ -200,21 +200,18 @@ impl GpuCloud for VastRental {
         let cuda = self.config.min_cuda(request.min_cuda);
         let requirements = Requirements::new(offer, request.disk_gib(), cuda);
         let quote = offer.price.filter(|_| offer.price_date.is_none());
-        let mut problem = format!("no host offers {}", offer.instance_type);
+        let kind = &offer.instance_type;
+        let mut problem = format!("no host offers {kind}");
+        let max_micros =
+            |quote: Money| quote.as_micros().saturating_mul(MAX_PERCENT_OF_QUOTE) / 100;
         for ask in self.search(&requirements, ASKS_TRIED).await? {
-            if let Some(quote) = quote
-                && ask.price.as_micros()
-                    > quote.as_micros().saturating_mul(MAX_PERCENT_OF_QUOTE) / 100
-            {
-                problem = format!(
-                    "{} was quoted at {quote} and now costs {}",
-                    offer.instance_type, ask.price
-                );
+            if let Some(quote) = quote.filter(|quote| ask.price.as_micros() > max_micros(*quote)) {
+                problem = format!("{kind} was quoted at {quote} and now costs {}", ask.price);
                 break;
             }
             match self.accept(&ask, request, &body).await {
                 Err(error) if error.kind() == ErrorKind::NoCapacity => {
-                    problem = format!("the offers of {} were taken", offer.instance_type);
+                    problem = format!("the offers of {kind} were taken");
                 }
                 accepted => return Ok(Launch::Accepted(Box::new(accepted?))),
             }
@@ -284,7 +281,7 @@ impl GpuCloud for VastRental {
         };
         let link = result_url.parse::<Url>().ok();
         let link = link.filter(|link| link.scheme() == "https").ok_or_else(|| {
-            descriptor().unexpected(format!("{}: no HTTPS link came", wire::REQUEST_LOG))
+            descriptor().unexpected(format!("{}: the answer has no HTTPS link", wire::REQUEST_LOG))
         })?;
         let fetch = Request::new(wire::FETCH_LOG, Method::GET, &link, &[]);
         let fetch = fetch.anonymous().read_for(LOG_READ_TIMEOUT);

@@ -81,10 +81,8 @@ pub(crate) struct OneInstance {
 
 /// A key that lacks the second factor gets a 401, and a session key that has expired a 404.
 fn is_about_two_factor_login(summary: &str) -> bool {
-    mentions(
-        &summary.replace('-', " "),
-        &["two factor", "2fa", "session expired", "session has expired"],
-    )
+    let summary = summary.replace('-', " ");
+    mentions(&summary, &["two factor", "2fa", "session expired", "session has expired"])
 }
 
 pub(crate) const API: KeyApi = KeyApi { allowance_renewed_in, ..KeyApi::new(descriptor, classify) };

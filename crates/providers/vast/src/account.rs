@@ -18,9 +18,10 @@ impl Account {
     }
 
     pub(crate) async fn machines(&self) -> Result<Vec<Machine>> {
-        let configure = |request: Request| request.query("owner", "me").needing("machine_read");
-        self.read(wire::MACHINES, &["machines"], |request| configure(request).select("machines"))
-            .await
+        let configure = |request: Request| {
+            request.query("owner", "me").needing("machine_read").select("machines")
+        };
+        self.read(wire::MACHINES, &["machines"], configure).await
     }
 
     /// Vast.ai's SDK reads without a final slash, and follows a redirect that adds one.

@@ -110,14 +110,13 @@ impl Config {
     }
 
     fn check_terms(&self) -> Result<(), SettingError> {
-        match self.prepay_discount {
-            0..100 => Ok(()),
-            percent => {
-                let key = "vast.prepay_discount";
-                let fix = "write a percentage below 100, such as 10";
-                Err(SettingError::new(key, format!("{key} cannot be {percent}; {fix}")))
-            }
+        let percent = self.prepay_discount;
+        if percent < 100 {
+            return Ok(());
         }
+        let key = "vast.prepay_discount";
+        let fix = "write a percentage below 100, such as 10";
+        Err(SettingError::new(key, format!("{key} cannot be {percent}; {fix}")))
     }
 }
 

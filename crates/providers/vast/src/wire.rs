@@ -80,8 +80,8 @@ impl Machine {
     pub(crate) fn standing(&self) -> Result<Standing> {
         let missing = |field| {
             descriptor().unexpected(format!(
-                "{MACHINES}: the answer has no `{field}` for machine {}, so it cannot be told to \
-                 be free",
+                "{MACHINES}: the answer has no `{field}` for machine {}, so it is not known \
+                 to be free",
                 self.id()
             ))
         };
@@ -144,7 +144,7 @@ pub(crate) const API: KeyApi = KeyApi::new(descriptor, classify);
 fn classify(request: &Request, response: &Response) -> Refusal {
     let outcome: Outcome = response.json().unwrap_or_default();
     let summary = match request.operation() {
-        EARNINGS => "its words are withheld, as they can hold personal data".to_owned(),
+        EARNINGS => "its message is withheld, since it can contain personal data".to_owned(),
         _ => outcome.summary().unwrap_or_else(|| response.text()),
     };
     let kind = match (response.status(), outcome.error.as_deref()) {

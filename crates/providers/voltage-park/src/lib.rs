@@ -81,9 +81,8 @@ impl Config {
     fn validated(self) -> Result<Self> {
         let location = non_blank(self.location).map(|it| it.to_lowercase());
         if let Some(other) = location.as_deref().filter(|it| !is_uuid(it)) {
-            let problem =
-                format!("voltage-park.location is `{other}`; write a location's UUID, or unset it");
-            return Err(descriptor().invalid_config(problem));
+            let fix = "write a location's UUID, or unset it";
+            return Err(descriptor().invalid_setting("location", other, fix));
         }
         Ok(Self { location, common: self.common })
     }

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 pub use stado_core;
 use stado_core::Accelerator;
-use stado_core::gpus::{A40, A100_80, Gpu, L40S};
+use stado_core::gpus::{A40, A100_80, DeclaredType, Gpu, L40S, declared_offers};
 use stado_core::prelude::*;
 
 pub use crate::provider::Vultr;
@@ -26,7 +26,7 @@ pub fn descriptor() -> &'static Descriptor {
             Setting::optional("ssh_key_id", "The id of an SSH key in the account, for root.")
                 .holding(SshKey::Registered),
         ];
-        vultr.offers = declared_offers();
+        vultr.offers = declared_offers(PLANS, PRICE_DATE);
         vultr.open_catalogue = true;
         vultr.request_interval = Duration::from_millis(50);
         vultr.boot_timeout = Duration::from_mins(25);
@@ -55,23 +55,15 @@ const A16: Gpu = Gpu::new("nvidia-a16-16gb", 16);
 
 const PRICE_DATE: &str = "autumn 2026";
 
-/// Plan, its one GPU or slice, cores, GiB of memory, and thousandths of a dollar an hour.
-const PLANS: &[(&str, Gpu, u32, u64, u64)] = &[
-    ("vcg-a40-8c-40g-16vram", A40_THIRD, 8, 40, 575),
-    ("vcg-a40-12c-60g-24vram", A40_HALF, 12, 60, 856),
-    ("vcg-l40s-16c-180g-48vram", L40S, 16, 180, 1671),
-    ("vcg-a16-6c-60g-16vram", A16, 6, 60, 470),
-    ("vcg-a40-24c-120g-48vram", A40, 24, 120, 1710),
-    ("vcg-a100-12c-120g-80vram", A100_80.pcie(), 12, 120, 2397),
+/// Each plan has one GPU, or a slice of one.
+const PLANS: &[DeclaredType] = &[
+    ("vcg-a40-8c-40g-16vram", 1, A40_THIRD, 8, 40, Money::micros(575_000)),
+    ("vcg-a40-12c-60g-24vram", 1, A40_HALF, 12, 60, Money::micros(856_000)),
+    ("vcg-l40s-16c-180g-48vram", 1, L40S, 16, 180, Money::micros(1_671_000)),
+    ("vcg-a16-6c-60g-16vram", 1, A16, 6, 60, Money::micros(470_000)),
+    ("vcg-a40-24c-120g-48vram", 1, A40, 24, 120, Money::micros(1_710_000)),
+    ("vcg-a100-12c-120g-80vram", 1, A100_80.pcie(), 12, 120, Money::micros(2_397_000)),
 ];
-
-fn declared_offers() -> Vec<Offer> {
-    let offers = PLANS.iter().map(|&(plan, gpu, cpus, memory_gib, mills)| {
-        let offer = gpu.offer(plan, 1).with_host(cpus, memory_gib);
-        offer.with_estimate(Money::micros(mills * 1000), PRICE_DATE)
-    });
-    offers.collect()
-}
 
 /// The offer that the id of a GPU plan describes, as in `vcg-a16-6c-60g-16vram`. Its last part is
 /// the memory of all its GPUs, or of its slice of one.

@@ -117,11 +117,8 @@ impl GpuCloud for Vultr {
 
     async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
         let request = self.client.get(wire::READ, &["instances", &machine.id]);
-        Ok(self
-            .client
-            .json_if_found(&request.select("instance"))
-            .await?
-            .map(Instance::into_machine))
+        let found = self.client.json_if_found(&request.select("instance")).await?;
+        Ok(found.map(Instance::into_machine))
     }
 
     async fn list(&self) -> Result<Vec<Machine>> {
@@ -131,13 +128,12 @@ impl GpuCloud for Vultr {
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
         let call = self.client.delete(wire::DELETE, &["instances", &machine.id]);
-        let delete = async {
-            match self.client.send(&call).await {
-                // The release stays pending, and its next step retries.
-                Err(error) if error.code() == Some(wire::LOCKED) => Ok(()),
-                response => response.map(|_| ()),
+        match release_by(self, machine, self.client.send(&call)).await {
+            // The next step retries.
+            Err(error) if error.code() == Some(wire::LOCKED) => {
+                Ok(Release::Pending(machine.clone()))
             }
-        };
-        release_by(self, machine, delete).await
+            release => release,
+        }
     }
 }

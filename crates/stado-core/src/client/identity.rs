@@ -88,7 +88,7 @@ impl Client {
         let request = request.anonymous().carrying(Some(secrets));
         let response = self.send(&request).await?;
         Grant::of_token(&response)
-            .ok_or_else(|| self.unreadable(&request, &response, "it holds no access token"))
+            .ok_or_else(|| self.unreadable(&request, &response, "it has no access token"))
     }
 
     /// Discards the current grant, and returns whether there was one.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Descriptor, Money};
 
 /// What an adapter needs to find a machine again. Store all of it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct MachineRef {
@@ -43,7 +43,7 @@ impl MachineRef {
 }
 
 /// A machine as its vendor reports it.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Machine {
     /// How to find it again.
@@ -72,18 +72,7 @@ pub struct Machine {
 impl Machine {
     /// A machine of which only its name and state are known.
     pub fn new(reference: MachineRef, name: &str, state: MachineState, word: &str) -> Self {
-        Self {
-            reference,
-            name: name.to_owned(),
-            state,
-            word: word.to_owned(),
-            instance_type: None,
-            price: None,
-            traffic_cost: None,
-            created_at: None,
-            ssh: None,
-            is_leftover: false,
-        }
+        Self { reference, name: name.to_owned(), state, word: word.to_owned(), ..Self::default() }
     }
 
     /// A disk, address or script that remains after the machine `name` is gone. Unlike a machine
@@ -107,7 +96,7 @@ impl Machine {
 }
 
 /// A machine's state, in terms common to all vendors.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MachineState {
     /// Being created or booted.
@@ -124,6 +113,7 @@ pub enum MachineState {
     Ended,
     /// The state is undocumented or missing. A guess could requeue a job that still runs, and an
     /// error would hide the other machines.
+    #[default]
     Unknown,
 }
 

@@ -14,7 +14,7 @@ pub use self::rent::{Patience, RentError, Rented, release_confirmed, rent};
 pub use self::repeatable::{release_by, start_by, stop_by};
 use crate::credential::Credential;
 use crate::descriptor::Boots;
-use crate::{CudaVersion, Descriptor, Need, Offer, Result, Retry, Size};
+use crate::{CudaVersion, Descriptor, Need, Offer, Result, Size};
 
 /// One vendor's machines.
 ///
@@ -70,11 +70,8 @@ pub trait GpuCloud: Send + Sync {
     /// An ordinary host and port for the machine's SSH server, good while the value is kept. This
     /// makes no call to the vendor's API. It fails until [`Machine::ssh`] is known.
     async fn reach(&self, machine: &Machine) -> Result<Reach> {
-        machine.ssh.clone().map(Reach::direct).ok_or_else(|| {
-            let problem = format!("{} has no address yet", machine.name);
-            let retry = Retry::After(Duration::from_secs(5));
-            self.descriptor().unexpected(problem).with_retry(retry)
-        })
+        let pending = || self.descriptor().not_yet(format!("{} has no address yet", machine.name));
+        machine.ssh.clone().map(Reach::direct).ok_or_else(pending)
     }
 
     /// The last lines that the machine's main process printed, oldest first; empty if the vendor
@@ -85,7 +82,7 @@ pub trait GpuCloud: Send + Sync {
 }
 
 /// A machine to rent.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct LaunchRequest {
     /// The name, never used before.
@@ -119,20 +116,7 @@ pub struct LaunchRequest {
 impl LaunchRequest {
     /// An on-demand machine with no script and no deadline.
     pub fn new(name: impl Into<String>, offer: Offer) -> Self {
-        Self {
-            name: name.into(),
-            offer,
-            disk: None,
-            min_cuda: None,
-            spot: false,
-            cluster: false,
-            image: None,
-            registry_login: None,
-            ssh_public_key: None,
-            needs_ssh: false,
-            script: None,
-            lifetime: None,
-        }
+        Self { name: name.into(), offer, ..Self::default() }
     }
 
     /// Refuses what `vendor` cannot do. An adapter calls this before any request.

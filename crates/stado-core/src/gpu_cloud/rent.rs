@@ -184,7 +184,10 @@ pub async fn release_confirmed(
         match cloud.release(&reference).await {
             Ok(Release::Gone) if seen || started.elapsed() >= patience.grace => return Ok(()),
             Ok(Release::Gone) => {}
-            Ok(Release::Pending(next)) => (reference, seen) = (next, true),
+            Ok(Release::Pending(next)) => {
+                reference = next;
+                seen = true;
+            }
             Err(error) => failure = Some(error),
         }
         if started.elapsed() >= patience.deadline {

@@ -78,7 +78,10 @@ pub(super) async fn a_registry_password_echoed_in_an_error_is_redacted(
         request.name.push('x');
         fixture.vendor.inject(Operation::Launch, [Fault::Refuse(kind)]);
         let error = refusal(fixture.launch(&request).await)?;
-        ensure!(!format!("{error} {error:?}").contains(PASSWORD), "the error holds the password");
+        ensure!(
+            !format!("{error} {error:?}").contains(PASSWORD),
+            "the error contains the password"
+        );
     }
     Ok(())
 }

@@ -90,7 +90,7 @@ pub(super) async fn a_bad_key_is_refused_and_not_repeated(fixture: &Fixture) -> 
         refusal(fixture.cloud.release(&machine).await)?,
     ] {
         ensure!(error.kind() == ErrorKind::CredentialRefused, "the error is {error:?}");
-        ensure!(!format!("{error} {error:?}").contains(KEY), "the error holds the key");
+        ensure!(!format!("{error} {error:?}").contains(KEY), "the error contains the key");
     }
     Ok(())
 }
@@ -98,6 +98,6 @@ pub(super) async fn a_bad_key_is_refused_and_not_repeated(fixture: &Fixture) -> 
 pub(super) async fn a_key_echoed_by_a_server_error_is_redacted(fixture: &Fixture) -> Outcome {
     fixture.vendor.inject_until_lifted(Operation::ALL, Fault::Refuse(ErrorKind::Unexpected));
     let error = refusal(fixture.cloud.list().await)?;
-    ensure!(!format!("{error} {error:?}").contains(KEY), "the error holds the key");
+    ensure!(!format!("{error} {error:?}").contains(KEY), "the error contains the key");
     Ok(())
 }

@@ -93,7 +93,7 @@ impl Aws {
     ) -> Result<Page<T>> {
         // The parser's own message would quote the response.
         quick_xml::de::from_str(&response.text()).map_err(|_| {
-            self.client.unreadable(call, response, "it is not EC2's XML, or not whole")
+            self.client.unreadable(call, response, "it is not EC2's XML, or is truncated")
         })
     }
 
@@ -161,16 +161,10 @@ pub(crate) struct Page<T> {
     next_token: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize, Default)]
 pub(crate) struct Set<T> {
     #[serde(default = "Vec::new")]
     pub(crate) item: Vec<T>,
-}
-
-impl<T> Default for Set<T> {
-    fn default() -> Self {
-        Self { item: Vec::new() }
-    }
 }
 
 #[derive(Deserialize, Default)]

@@ -13,10 +13,10 @@ const PARAMETER: &str =
 const PUBLISHER: &str = "898082745236";
 const NAMES: &str = "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 22.04) *";
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct ImageDescription {
-    image_id: String,
+pub(crate) struct Image {
+    pub(crate) image_id: String,
     image_state: String,
     root_device_name: String,
     #[serde(default)]
@@ -25,35 +25,40 @@ struct ImageDescription {
     block_device_mapping: Set<Device>,
 }
 
-#[derive(Deserialize, Default)]
+#[derive(Clone, Deserialize, Default)]
 #[serde(default, rename_all = "camelCase")]
 struct Device {
     device_name: String,
     ebs: Ebs,
 }
 
-#[derive(Deserialize, Default)]
+#[derive(Clone, Deserialize, Default)]
 #[serde(default, rename_all = "camelCase")]
 struct Ebs {
     volume_size: String,
 }
 
-#[derive(Clone)]
-pub(crate) struct Image {
-    pub(crate) id: String,
-    pub(crate) root_device: String,
+impl Image {
     /// EC2 refuses a smaller root volume.
-    pub(crate) min_gib: u64,
-    /// The image's other volumes, which may be marked to outlive the instance.
-    pub(crate) other_devices: Vec<String>,
+    pub(crate) fn min_gib(&self) -> u64 {
+        let root = self.volumes().find(|it| it.device_name == self.root_device_name);
+        root.and_then(|it| it.ebs.volume_size.parse().ok()).unwrap_or(0)
+    }
+
+    /// The root device, and then the other volumes, which may be marked to outlive the instance.
+    pub(crate) fn device_names(&self) -> impl Iterator<Item = &String> {
+        let root = &self.root_device_name;
+        let others = self.volumes().map(|it| &it.device_name).filter(move |name| *name != root);
+        std::iter::once(root).chain(others)
+    }
+
+    fn volumes(&self) -> impl Iterator<Item = &Device> {
+        self.block_device_mapping.item.iter().filter(|it| !it.ebs.volume_size.is_empty())
+    }
 }
 
 impl Aws {
-    pub(crate) async fn image(&self) -> Result<Image> {
-        self.image.get(self.read_image()).await
-    }
-
-    async fn read_image(&self) -> Result<Image> {
+    pub(crate) async fn read_image(&self) -> Result<Image> {
         let lookup = LOOK_UP.json(&self.config.region, &json!({"Name": PARAMETER}))?;
         let form = match &self.config.ami_id {
             Some(id) => Form::new("ImageId.1", id),
@@ -63,30 +68,15 @@ impl Aws {
                 Err(_) => Form::new("Owner.1", PUBLISHER).pattern("name", [NAMES]),
             },
         };
-        let images = self.all::<ImageDescription>(&IMAGES, form).await?.into_iter();
+        let images = self.all::<Image>(&IMAGES, form).await?.into_iter();
         let available = images.filter(|image| image.image_state == "available");
         let newest = available.max_by_key(|image| image.creation_date.clone());
-        newest.map(Image::from).ok_or_else(|| {
+        newest.ok_or_else(|| {
             let image = self.config.ami_id.as_deref().unwrap_or("the Deep Learning Base image");
             let region = &self.config.region;
             let problem =
                 format!("{image} is not available in {region}; set aws.ami_id to one that is");
             descriptor().invalid_config(problem)
         })
-    }
-}
-
-impl From<ImageDescription> for Image {
-    fn from(image: ImageDescription) -> Self {
-        let devices = image.block_device_mapping.item.into_iter();
-        let (root, others): (Vec<_>, Vec<_>) = devices
-            .filter(|device| !device.ebs.volume_size.is_empty())
-            .partition(|device| device.device_name == image.root_device_name);
-        Self {
-            id: image.image_id,
-            root_device: image.root_device_name,
-            min_gib: root.first().and_then(|it| it.ebs.volume_size.parse().ok()).unwrap_or(0),
-            other_devices: others.into_iter().map(|device| device.device_name).collect(),
-        }
     }
 }

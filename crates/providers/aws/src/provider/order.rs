@@ -23,7 +23,8 @@ impl Aws {
     pub(crate) async fn run_instance(&self, request: &LaunchRequest) -> Result<Machine> {
         let name = request.name_within(descriptor(), MAX_NAME_LENGTH)?;
         let user_data = user_data(request)?;
-        let (zone, image) = try_join(self.zone_for(request), self.image()).await?;
+        let image = self.image.get(self.read_image());
+        let (zone, image) = try_join(self.zone_for(request), image).await?;
         let mut form = self.order(request, &zone, &image);
         if let Some(user_data) = user_data {
             form = form.with("UserData", BASE64_STANDARD.encode(user_data));
@@ -62,7 +63,7 @@ impl Aws {
         let mut form = Form::new("ClientToken", derived_uuid(&[name, kind, &zone.name, market]))
             .with("MinCount", 1)
             .with("MaxCount", 1)
-            .with("ImageId", &image.id)
+            .with("ImageId", &image.image_id)
             .with("InstanceType", kind)
             .with("InstanceInitiatedShutdownBehavior", at_power_off)
             .with("MetadataOptions.HttpTokens", "required")
@@ -79,9 +80,9 @@ impl Aws {
             .with("TagSpecification.2.Tag.1.Value", name)
             .with("TagSpecification.2.Tag.2.Key", volumes::OURS_TAG)
             .with("TagSpecification.2.Tag.2.Value", true)
-            .with("BlockDeviceMapping.1.Ebs.VolumeSize", request.disk_gib().max(image.min_gib))
+            .with("BlockDeviceMapping.1.Ebs.VolumeSize", request.disk_gib().max(image.min_gib()))
             .with("BlockDeviceMapping.1.Ebs.VolumeType", "gp3");
-        for (n, device) in (1..).zip([&image.root_device].into_iter().chain(&image.other_devices)) {
+        for (n, device) in (1..).zip(image.device_names()) {
             form = form
                 .with(&format!("BlockDeviceMapping.{n}.DeviceName"), device)
                 .with(&format!("BlockDeviceMapping.{n}.Ebs.DeleteOnTermination"), true);
@@ -90,13 +91,11 @@ impl Aws {
             form = form.with("IamInstanceProfile.Name", profile);
         }
         if request.spot {
+            let options = "InstanceMarketOptions.SpotOptions";
             form = form
                 .with("InstanceMarketOptions.MarketType", "spot")
-                .with("InstanceMarketOptions.SpotOptions.SpotInstanceType", "one-time")
-                .with(
-                    "InstanceMarketOptions.SpotOptions.InstanceInterruptionBehavior",
-                    "terminate",
-                );
+                .with(&format!("{options}.SpotInstanceType"), "one-time")
+                .with(&format!("{options}.InstanceInterruptionBehavior"), "terminate");
         }
         form
     }

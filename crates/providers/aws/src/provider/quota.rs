@@ -43,7 +43,7 @@ impl Pool {
                 format!("quota is counted in vCPUs; give those of {kind} in aws.offers")
             }
             (None, _) => {
-                format!("{kind} is no G or P type; see its quota in the Service Quotas console")
+                format!("{kind} is not a G or P type; see its quota in the Service Quotas console")
             }
         };
         Err(descriptor().unsupported(problem))

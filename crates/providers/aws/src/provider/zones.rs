@@ -67,11 +67,10 @@ impl Aws {
     async fn subnets(&self) -> Result<Vec<Subnet>> {
         let group = &self.config.security_group;
         let groups = self.all::<Group>(&GROUP, Form::new("GroupId.1", group)).await?;
-        let vpc = groups.into_iter().next().map(|group| group.vpc_id).ok_or_else(|| {
-            descriptor().invalid_config(format!(
-                "there is no security group {group}; check aws.security_group"
-            ))
-        })?;
+        let Some(Group { vpc_id: vpc }) = groups.into_iter().next() else {
+            let problem = format!("there is no security group {group}; check aws.security_group");
+            return Err(descriptor().invalid_config(problem));
+        };
         let subnets =
             self.all::<Subnet>(&SUBNETS, Form::default().filter("vpc-id", [&vpc])).await?;
         if subnets.is_empty() {
@@ -109,7 +108,7 @@ fn configured_subnets(mut subnets: Vec<Subnet>, ids: &[String], vpc: &str) -> Re
         }
         let index = subnets.iter().position(|subnet| subnet.subnet_id == *id).ok_or_else(|| {
             descriptor().invalid_config(format!(
-                "{id} is no subnet of {vpc}, the VPC of aws.security_group; check aws.subnet_ids"
+                "{id} is not a subnet of {vpc}, the VPC of aws.security_group; check aws.subnet_ids"
             ))
         })?;
         let subnet = subnets.swap_remove(index);

@@ -96,7 +96,7 @@ async fn named_subnets_keep_their_order_and_a_wrong_one_is_named() {
     let named = zones(["subnet-c-private", "subnet-a-small"]).await;
     assert_eq!(named.unwrap(), ["us-east-1c", "us-east-1a"]);
     for (second, words) in
-        [("subnet-*", "subnet-* is no subnet"), ("subnet-a-small", "two subnets")]
+        [("subnet-*", "subnet-* is not a subnet"), ("subnet-a-small", "two subnets")]
     {
         let error = zones(["subnet-a-public", second]).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidConfig);

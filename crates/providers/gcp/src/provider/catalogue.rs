@@ -3,7 +3,7 @@
 use stado_core::prelude::*;
 
 use crate::wire::region_of;
-use crate::{Gcp, descriptor, invalid_setting, is_name, offers};
+use crate::{Gcp, descriptor, is_name, offers};
 
 pub(crate) const CACHE_TTL: Duration = Duration::from_hours(1);
 
@@ -63,35 +63,28 @@ impl Gcp {
 
     async fn read_catalogue(&self) -> Result<Arc<Catalogue>> {
         let all = self.config.common.all_offers(descriptor());
-        let machines = filter(all.iter().map(|offer| &*offer.instance_type));
-        let accelerators = filter(all.iter().filter_map(offers::attachment));
-        let machines = self.types(
-            "list machine types",
-            "machineTypes",
-            "compute.machineTypes.list",
-            &machines,
-        );
-        let permission = "compute.acceleratorTypes.list";
-        let accelerators =
-            self.types("list accelerator types", "acceleratorTypes", permission, &accelerators);
-        let (machine_types, accelerator_types) = tokio::try_join!(machines, accelerators)?;
+        let list = |operation, collection, filter: String| {
+            let request = self.api.compute(operation, Method::GET, &["aggregated", collection]);
+            request.query("filter", &filter)
+        };
+        let names = filter(all.iter().map(|offer| &*offer.instance_type));
+        let machines = list("list machine types", "machineTypes", names);
+        let names = filter(all.iter().filter_map(offers::attachment));
+        let accelerators = list("list accelerator types", "acceleratorTypes", names);
+        let (machine_types, accelerator_types) = tokio::try_join!(
+            self.types(machines.needing("compute.machineTypes.list")),
+            self.types(accelerators.needing("compute.acceleratorTypes.list")),
+        )?;
         if machine_types.is_empty() {
             let fix = "no zone there has a GPU machine type; name regions, such as us-central1";
-            return Err(invalid_setting("regions", &self.config.regions.join(","), fix));
+            let regions = self.config.regions.join(",");
+            return Err(descriptor().invalid_setting("regions", &regions, fix));
         }
         Ok(Arc::new(Catalogue { machine_types, accelerator_types }))
     }
 
     /// Lists types by zone. An unreadable zone is skipped, and does not hide the others.
-    async fn types<T: DeserializeOwned>(
-        &self,
-        operation: &'static str,
-        collection: &str,
-        permission: &'static str,
-        filter: &str,
-    ) -> Result<Vec<(String, T)>> {
-        let request = self.api.compute(operation, Method::GET, &["aggregated", collection]);
-        let request = request.query("filter", filter).needing(permission);
+    async fn types<T: DeserializeOwned>(&self, request: Request) -> Result<Vec<(String, T)>> {
         let rank = |zone: &str| self.config.regions.iter().position(|it| it == region_of(zone));
         let mut zones = self.api.by_zone::<T>(&request).await?;
         zones.retain(|zone| rank(&zone.name).is_some());

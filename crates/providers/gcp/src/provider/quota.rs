@@ -76,13 +76,7 @@ struct QuotaScope {
     name: String,
     #[serde(default)]
     quotas: Vec<Allowance>,
-    quota_status_warning: Option<Warning>,
-}
-
-#[derive(Deserialize)]
-struct Warning {
-    #[serde(default)]
-    message: String,
+    quota_status_warning: Option<Nested>,
 }
 
 impl QuotaScope {
@@ -235,8 +229,9 @@ impl Gcp {
         let region: QuotaScope =
             self.api.client.json(&request.needing("compute.regions.get")).await?;
         let Some(warning) = &region.quota_status_warning else { return Ok(region) };
-        let summary = self.api.client.quote(&format!("{}: {}", region.name, warning.message));
-        Err(descriptor().unexpected(format!("it cannot tell the quota of {summary}")))
+        let summary =
+            self.api.client.quote(&format!("{}: {}", region.name, warning.text("message")));
+        Err(descriptor().unexpected(format!("it cannot report the quota of {summary}")))
     }
 
     pub(crate) async fn quota_info(&self, id: &str) -> Result<QuotaInfo> {
@@ -248,7 +243,7 @@ impl Gcp {
 
 /// Dispatch waits for the complete snapshot, so one service that hangs must not block the rest.
 async fn with_timeout<T>(read: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| descriptor().unexpected("the quota was not told in time");
+    let late = |_| descriptor().unexpected("reading the quota timed out");
     tokio::time::timeout(READ_TIMEOUT, read).await.map_err(late)?
 }
 

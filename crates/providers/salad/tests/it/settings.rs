@@ -58,3 +58,10 @@ fn the_documented_defaults_give_the_offers_that_no_settings_give() {
     });
     assert_eq!(offers(defaults.collect()).unwrap(), offers(json!({})).unwrap());
 }
+
+#[test]
+fn an_unreadable_section_names_the_vendor_once() {
+    let credential = std::sync::Arc::new(Credential::api_key("key"));
+    let error = build(&settings(json!({"cpus": "many"})), credential).err().unwrap().to_string();
+    assert!(error.starts_with("SaladCloud: the salad settings are not usable"), "{error}");
+}

@@ -34,7 +34,7 @@ impl<'a> Deployment<'a> {
         let profile = context.profile()?;
         let id = descriptor().id;
         context.registry.admit(id, &profile.selection)?;
-        let config = Config::of(&context.operator()?.settings(id)?)?;
+        let config = Config::read(&context.operator()?.settings(id)?)?;
         if profile.credential_store != CredentialStore::Builtin {
             return Err(refused(
                 "only the built-in store can keep an operator's sign-in, which is rewritten at each \
