@@ -96,7 +96,7 @@ pub enum Problem {
     UnknownInFile(Box<Problem>),
     #[error("{path} is set twice, as `{first}` and `{second}`; keep one")]
     SetTwice { path: String, first: String, second: String },
-    #[error("{0} holds a value in place of settings; remove it with `stado config unset {0}`")]
+    #[error("{0} has a value in place of settings; remove it with `stado config unset {0}`")]
     NotSection(String),
 
     // Values.
@@ -109,7 +109,7 @@ pub enum Problem {
     Expected(&'static str),
     #[error("{0}: give a value, or run `stado config unset {0}`")]
     Blank(String),
-    #[error("it holds a line break or a control character; type it again")]
+    #[error("it contains a line break or a control character; type it again")]
     ControlCharacter,
     #[error("it cannot be zero; write {minimum} or more")]
     Zero { minimum: &'static str },
@@ -187,7 +187,7 @@ pub enum Problem {
     #[error("its role is not in agent.skarbiec.roles; add it there")]
     UnlistedRole,
     #[error(
-        "{provider} has dropped out of providers while it holds machines; they are still released \
+        "{provider} has dropped out of providers while it has machines; they are still released \
          under the earlier settings and budgets, and nothing new is rented there. Add it again in \
          {}, or run `stado instances release --all --provider {provider}`",
         file.display()

@@ -19,7 +19,7 @@ pub enum ArchiveError {
     List(Box<Self>),
     #[error(
         "the link {link:?} leads to {target:?}, and hidden files of your home are never sent \
-         through a link, since they may hold keys; name the link in .stadoignore, or send what the \
+         through a link, since they may contain keys; name the link in .stadoignore, or send what the \
          job needs with --input NAME=PATH"
     )]
     LinkToHidden { link: PathBuf, target: PathBuf },
@@ -32,7 +32,7 @@ pub enum ArchiveError {
     #[error("{} is not UTF-8 text, so its rules cannot be read; save it as UTF-8", .0.display())]
     RulesNotText(PathBuf),
     #[error(
-        "the working folder {} holds more than {limit}. Its largest files are {}. Name what the \
+        "the working folder {} contains more than {limit}. Its largest files are {}. Name what the \
          job does not need in .stadoignore, send data with --input, choose another folder with \
          --workdir, send none with --no-workdir, or allow more with --max-workdir",
         dir.display(),
@@ -106,7 +106,7 @@ pub enum Notice {
         escaped(target)
     )]
     LinkToExcluded { link: PathBuf, target: PathBuf },
-    #[error("Left out the link {}, since {} may hold secrets.", escaped(link), escaped(target))]
+    #[error("Left out the link {}, since {} may contain secrets.", escaped(link), escaped(target))]
     LinkToPrivate { link: PathBuf, target: PathBuf },
     #[error(
         "Sending {} although {rule} ignores all of it; name what to leave out in .stadoignore.",

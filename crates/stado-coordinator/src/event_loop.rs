@@ -50,7 +50,7 @@ pub(crate) struct EventLoop {
     last_request: u64,
     last_busy: Instant,
     has_ticked: bool,
-    pub holds_machines: watch::Sender<bool>,
+    pub has_machines: watch::Sender<bool>,
     /// The providers that have one of our machines, or where one may still appear.
     pub providers_in_use: watch::Sender<BTreeSet<String>>,
 }
@@ -74,7 +74,7 @@ impl EventLoop {
             last_request: 0,
             last_busy: Instant::now(),
             has_ticked: false,
-            holds_machines: watch::Sender::new(false),
+            has_machines: watch::Sender::new(false),
             providers_in_use,
         }
     }
@@ -104,8 +104,13 @@ impl EventLoop {
         Ok(())
     }
 
-    pub fn held_machines(&self) -> Vec<MachineRecord> {
-        self.driver.engine().open_machines().filter(|record| record.is_held()).cloned().collect()
+    pub fn unreleased_machines(&self) -> Vec<MachineRecord> {
+        self.driver
+            .engine()
+            .open_machines()
+            .filter(|record| record.is_unreleased())
+            .cloned()
+            .collect()
     }
 
     /// Drops everything else, so the links and the clients see that the engine has stopped.
@@ -115,8 +120,8 @@ impl EventLoop {
 
     fn publish_machines(&self) {
         let engine = self.driver.engine();
-        let holds = engine.holds_machines();
-        self.holds_machines.send_if_modified(|held| std::mem::replace(held, holds) != holds);
+        let has_any = engine.has_machines();
+        self.has_machines.send_if_modified(|old| std::mem::replace(old, has_any) != has_any);
         let providers = BTreeSet::from_iter(engine.open_machines().map(|it| &it.provider));
         if !self.providers_in_use.borrow().iter().eq(providers.iter().copied()) {
             self.providers_in_use.send_replace(providers.into_iter().cloned().collect());

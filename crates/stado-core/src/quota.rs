@@ -38,10 +38,10 @@ impl Reservation {
         Self { total: self.total.into_iter().chain(limit).min(), ..self }
     }
 
-    /// How many more machines may be launched while `held` are not yet confirmed released. That is
+    /// How many more machines may be launched while `unreleased` are not yet confirmed released. That is
     /// unknown without a total.
-    pub fn available(self, held: u32) -> Option<u32> {
-        Some(self.total?.saturating_sub(self.reserved).saturating_sub(held))
+    pub fn available(self, unreleased: u32) -> Option<u32> {
+        Some(self.total?.saturating_sub(self.reserved).saturating_sub(unreleased))
     }
 }
 
@@ -194,7 +194,7 @@ mod tests {
 
     #[test]
     fn available_never_goes_below_zero() {
-        assert_eq!([0, 3, 9].map(|held| of(4, 1).available(held)), [3, 0, 0].map(Some));
+        assert_eq!([0, 3, 9].map(|unreleased| of(4, 1).available(unreleased)), [3, 0, 0].map(Some));
         assert_eq!(of(1, 2).available(0), Some(0));
     }
 

@@ -6,7 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stado_core::marketplace::{Standing, Terms};
 use stado_core::registry::LOCAL;
-use stado_model::{Ask, BatchSpec, MarketOrder, MarketplaceState, ProviderRecord, WorkerId};
+use stado_model::{
+    BatchSpec, ListingTerms, MarketOrder, MarketplaceState, ProviderRecord, WorkerId,
+};
 
 use crate::allocatable::Allocatable;
 use crate::call::Call;
@@ -296,7 +298,7 @@ impl Listing {
     fn list(
         &mut self,
         cx: &Context,
-        ask: Ask,
+        ask: ListingTerms,
         request: Option<RequestId>,
     ) -> Result<(), Rejection> {
         let until = cx.now() + ask.duration;

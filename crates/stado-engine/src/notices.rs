@@ -36,7 +36,7 @@ impl Notices {
 
     pub fn check_for_stuck_releases(&mut self, cx: &Context, machines: &Machines) {
         let Some(timeout) = cx.policy.has_webhook.then_some(cx.policy.stuck_after) else { return };
-        for record in machines.held().filter(|record| record.phase == Phase::Releasing) {
+        for record in machines.unreleased().filter(|record| record.phase == Phase::Releasing) {
             let Some(since) = record.releasing_since else { continue };
             // After the coordinator was away, the vendor first gets one tick to answer.
             if !cx.reached((since + timeout).max(cx.clock.awake_since + cx.policy.tick)) {

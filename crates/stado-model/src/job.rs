@@ -47,7 +47,7 @@ pub struct Counts {
 }
 
 impl Counts {
-    pub fn of(&mut self, state: JobState) -> &mut u64 {
+    pub fn get_mut(&mut self, state: JobState) -> &mut u64 {
         match state {
             JobState::Queued => &mut self.queued,
             JobState::Running => &mut self.running,
@@ -69,7 +69,7 @@ impl Counts {
 impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut counts = *self;
-        let parts = JobState::ALL.map(|state| (*counts.of(state), state.as_str()));
+        let parts = JobState::ALL.map(|state| (*counts.get_mut(state), state.as_str()));
         let parts = parts.iter().filter(|(count, _)| *count > 0);
         let parts: Vec<_> = parts.map(|(count, state)| format!("{count} {state}")).collect();
         f.write_str(&if parts.is_empty() { "no jobs".to_owned() } else { parts.join(", ") })

@@ -47,7 +47,7 @@ pub use enrolment::Enrolment;
 pub use host::HostRecord;
 pub use job::{Counts, FailureCounts, Job, JobState};
 pub use machine::{LaunchProgress, MachineRecord, Phase, Recovery, RecoveryStage, Rental};
-pub use marketplace::{Ask, AutoList, MarketOrder, MarketplaceState};
+pub use marketplace::{AutoList, ListingTerms, MarketOrder, MarketplaceState};
 pub use meter::{Bill, BillItem, Meter};
 pub use notice::{Notice, WebhookEvent};
 pub use operator::{FleetRequest, ReleaseRequest, StrayMachine};

@@ -174,13 +174,13 @@ impl MachineRecord {
     }
 
     /// Whether the machine counts against quota and may be billing.
-    pub fn is_held(&self) -> bool {
+    pub fn is_unreleased(&self) -> bool {
         self.phase != Phase::Released
     }
 
     /// Whether a coordinator still has work to do on this record.
     pub fn is_open(&self) -> bool {
-        self.is_held() || self.watch_until.is_some()
+        self.is_unreleased() || self.watch_until.is_some()
     }
 
     /// Whether the machine runs jobs, or is expected to.

@@ -33,7 +33,7 @@ impl MarketplaceState {
 
 /// The terms of a listing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Ask {
+pub struct ListingTerms {
     /// The hourly price of one GPU.
     pub price: Money,
     /// How long the listing lasts, which is also the longest that a renter can keep the host.
@@ -44,7 +44,7 @@ pub struct Ask {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AutoList {
-    pub ask: Ask,
+    pub ask: ListingTerms,
     /// How long the host must have been idle.
     #[serde(rename = "idle_seconds", with = "crate::seconds")]
     #[schemars(with = "f64")]
@@ -54,7 +54,7 @@ pub struct AutoList {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum MarketOrder {
-    List(Ask),
+    List(ListingTerms),
     /// Withdraws the listing and turns off auto-listing, which would otherwise list it again.
     Unlist,
     AutoList(Option<AutoList>),

@@ -56,7 +56,7 @@ pub enum Fault {
 
 impl Failure {
     /// Returns `None` if the job succeeded or was told to stop.
-    pub fn of(outcome: &Outcome) -> Option<Self> {
+    pub fn from_outcome(outcome: &Outcome) -> Option<Self> {
         match outcome {
             Outcome::Exited(0) | Outcome::Cancelled => None,
             Outcome::Exited(_)

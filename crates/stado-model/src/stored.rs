@@ -124,7 +124,7 @@ fn machines_hosts_providers_and_users_are_read() {
 fn seconds_outside_the_range_of_a_duration_are_refused() {
     for seconds in ["-1", "1e30"] {
         let ask = format!(r#"{{"price": 1, "duration_seconds": {seconds}}}"#);
-        let error = serde_json::from_str::<Ask>(&ask).unwrap_err().to_string();
+        let error = serde_json::from_str::<ListingTerms>(&ask).unwrap_err().to_string();
         assert!(error.contains("is not a number of seconds"), "{error}");
     }
 }

@@ -68,7 +68,7 @@ impl Operator {
             family("object-storage", storage, self.choice_support(STORAGE)),
             family("quota-capacity", "Knowing how many machines may run", self.support(quota)),
             family("billing", "Reading the vendor's own figures on money", self.support(billing)),
-            family("inventory", "Listing what an account holds", self.support(inventory)),
+            family("inventory", "Listing what an account contains", self.support(inventory)),
             family("observability", "Following jobs and machines", self.support(observability)),
             family("secrets", "Keeping credentials", self.choice_support(CREDENTIALS)),
             family("marketplace", "Offering your own idle GPU for rent", self.support(marketplace)),

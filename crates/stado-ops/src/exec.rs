@@ -166,7 +166,7 @@ impl ExecTarget {
         let id @ AttemptId { job, .. } = attempt.id;
         let agent_folder = &self.agent_folder;
         if command.is_some_and(|line| line.contains('\0')) {
-            return Err(ApiError::refused("the command holds a NUL character"));
+            return Err(ApiError::refused("the command contains a NUL character"));
         }
         let command = command.map(|line| format!("/bin/sh -c {}", shell_quote(line)));
         // The agent writes the script a moment after the job starts.

@@ -80,7 +80,7 @@ impl Operator {
 
         // A fenced provider that has machines is included, and gets the fence's refusal.
         let records = store.open_machines().await.map_err(ApiError::broken)?;
-        let in_use = records.iter().filter(|record| record.is_held()).map(|it| &*it.provider);
+        let in_use = records.iter().filter(|record| record.is_unreleased()).map(|it| &*it.provider);
         let mut providers = BTreeSet::from_iter(vendors.into_iter().chain(in_use));
         providers.retain(|id| only.is_none_or(|only| only == *id));
         let lists = join_all(Vec::from_iter(providers.iter().map(|id| self.list(id)))).await;
@@ -89,8 +89,11 @@ impl Operator {
 
         let mut listing = Listing { mark, ..Listing::default() };
         for (provider, listed) in providers.into_iter().zip(lists) {
-            let mut records: Vec<_> =
-                live.machines.iter().filter(|m| m.is_held() && m.provider == provider).collect();
+            let mut records: Vec<_> = live
+                .machines
+                .iter()
+                .filter(|m| m.is_unreleased() && m.provider == provider)
+                .collect();
             listing.expired_capacity.extend(records.iter().copied().filter_map(expired_capacity));
             let state_if_absent = if listed.is_ok() { "unlisted" } else { "unknown" };
             let listed = listed.unwrap_or_else(|error| {
@@ -219,7 +222,7 @@ fn from_record(record: &MachineRecord, state: &str, attempts: &[Attempt]) -> Ins
         accel: record.quota_key.clone(),
         usd_per_hour: record.hourly_price().map(Money::as_dollars),
         price_note: offer.and_then(|offer| offer.price_date.clone()),
-        age_seconds: record.is_held().then(|| age_seconds(record.intended_at)),
+        age_seconds: record.is_unreleased().then(|| age_seconds(record.intended_at)),
         held_by: running.map(|attempt| attempt.id.job).collect(),
         record: Some(record.clone().into()),
         ..Instance::default()

@@ -58,7 +58,7 @@ impl Operator {
         for (provider, key, _) in overlay.entries() {
             rows.entry((provider, key.to_owned())).or_default();
         }
-        for machine in machines.iter().filter(|machine| machine.is_held()) {
+        for machine in machines.iter().filter(|machine| machine.is_unreleased()) {
             if let Some(key) = &machine.quota_key {
                 rows.entry((&machine.provider, key.clone())).or_default().0 += 1;
             }

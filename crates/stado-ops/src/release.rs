@@ -99,7 +99,7 @@ impl Operator {
         let store = self.store().await?;
         let mut machines = store.open_machines().await.map_err(ApiError::broken)?;
         let refusal = |record: &MachineRecord| self.profile.selection.check(&record.provider).err();
-        machines.retain(|record| record.is_held() && refusal(record).is_some());
+        machines.retain(|record| record.is_unreleased() && refusal(record).is_some());
         if machines.is_empty() {
             return Ok(None);
         }

@@ -22,7 +22,7 @@ pub enum FileError {
     Read { name: String, cause: io::Error },
     #[error("{0} is larger than 256 MB; split it")]
     TooLarge(String),
-    #[error("{0} holds no command; write one on each line")]
+    #[error("{0} contains no command; write one on each line")]
     NoCommands(String),
     #[error("{0} has no command; add command = \"python3 train.py\", or give one after --")]
     NoCommand(String),
@@ -42,7 +42,7 @@ pub struct LineError {
 enum EncodingError {
     #[error("this is not UTF-8 text; save the file as UTF-8")]
     Invalid,
-    #[error("this holds a NUL character, so it is not UTF-8 text; save the file as UTF-8")]
+    #[error("this contains a NUL character, so it is not UTF-8 text; save the file as UTF-8")]
     Nul,
 }
 

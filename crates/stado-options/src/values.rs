@@ -16,7 +16,7 @@ pub enum ValueError {
     WorkdirLimit,
     #[error("the count must be a whole number from 1, as in h100:8")]
     GpuCount,
-    #[error("one count holds for all the models; write it last, as in a10,a100:2")]
+    #[error("one count applies to all the models; write it last, as in a10,a100:2")]
     SeveralGpuCounts,
     #[error("write NAME=PATH, as in --input data=./images")]
     InputSyntax,

@@ -109,8 +109,9 @@ impl SpendReport {
     pub fn new(machines: &[MachineRecord], budgets: Budgets, now: Timestamp) -> Self {
         let day = day_start(now);
         let month = month_start(now);
-        let rate =
-            |machine: &MachineRecord| Some(machine.bill().filter(|_| machine.is_held())?.rate);
+        let rate = |machine: &MachineRecord| {
+            Some(machine.bill().filter(|_| machine.is_unreleased())?.rate)
+        };
         let curve = |from: Timestamp| {
             let point = |step| {
                 let at = from + now.duration_since(from).unsigned_abs() * step / CURVE_POINTS;

@@ -30,7 +30,7 @@ pub enum SpecError {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum CheckpointProblem {
     #[error(
-        "holds a variable, which is not expanded here. $STADO_CHECKPOINT_DIR is saved without this \
+        "contains a variable, which is not expanded here. $STADO_CHECKPOINT_DIR is saved without this \
          flag, and each job has its own working folder, so no name needs to differ"
     )]
     Variable,

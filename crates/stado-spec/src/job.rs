@@ -185,7 +185,7 @@ impl Command {
     pub const MAX_BYTES: usize = (128 << 10) - 1;
 
     /// One argument is a shell line; several are a program and its arguments.
-    pub fn of(arguments: Vec<String>) -> Self {
+    pub fn from_arguments(arguments: Vec<String>) -> Self {
         <[String; 1]>::try_from(arguments).map_or_else(Self::Argv, |[line]| Self::Shell(line))
     }
 }

@@ -24,7 +24,7 @@ fn damaged(error: impl ToString) -> StoreError {
 pub(crate) fn counts(row: &AnyRow) -> Result<Counts> {
     let mut counts = Counts::default();
     for state in JobState::ALL {
-        *counts.of(state) = number(row, state.as_str())?;
+        *counts.get_mut(state) = number(row, state.as_str())?;
     }
     Ok(counts)
 }

@@ -79,7 +79,7 @@ fn with_progress(sql: &'static str, batch: &Batch) -> Result<Statement> {
     let mut statement = query(sql).bind(i64::from(batch.id.0)).bind(i64::from(batch.next_index));
     let mut counts = batch.counts;
     for state in JobState::ALL {
-        statement = statement.bind(counts.of(state).cast_signed());
+        statement = statement.bind(counts.get_mut(state).cast_signed());
     }
     Ok(statement
         .bind(i64::from(batch.cancelled))

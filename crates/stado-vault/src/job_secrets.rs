@@ -29,7 +29,7 @@ enum SecretError {
     NotAllowed(SecretField),
     #[error("{0} is not set for the coordinator; set it and run `stado coordinator stop`")]
     Unset(String),
-    #[error("its value is over 64 KiB or holds a NUL character, so no variable can hold it")]
+    #[error("its value is over 64 KiB or contains a NUL character, so no variable can hold it")]
     InvalidValue,
     #[error("they are damaged; submit the job again")]
     Damaged,

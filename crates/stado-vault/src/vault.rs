@@ -32,7 +32,7 @@ enum Damage {
     Undecryptable(PathBuf),
     #[error("its format version is not a whole number from 1")]
     Version,
-    #[error("it does not hold a Stado vault")]
+    #[error("it does not contain a Stado vault")]
     Contents,
     #[error("the vault's key is missing")]
     KeyMissing,

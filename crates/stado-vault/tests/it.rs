@@ -164,7 +164,7 @@ fn a_vault_of_another_format_is_neither_quoted_nor_overwritten() {
         fs::read_to_string(home.vault_key()).unwrap().trim().parse().unwrap();
     for (version, expected) in [
         ("2", "upgrade Stado"),
-        ("1", "does not hold a Stado vault"),
+        ("1", "does not contain a Stado vault"),
         ("0", "version is not a whole number"),
         ("null", "version is not a whole number"),
         (r#""s3cret-value""#, "version is not a whole number"),

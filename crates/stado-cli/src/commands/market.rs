@@ -7,7 +7,7 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use stado_client::routes;
 use stado_core::{Money, format_duration, parse_duration};
-use stado_model::{Ask, AutoList, MarketOrder};
+use stado_model::{AutoList, ListingTerms, MarketOrder};
 use stado_protocol::{EarningsReport, MarketQuery, MarketReport};
 
 use crate::context::Context;
@@ -87,7 +87,7 @@ impl Command {
                         format!("let {} run for longer", counted(rentals as usize, "rental"));
                     input::confirm(yes, &format!("This can {action}. List it?"), &action).await?;
                 }
-                let ask = Ask { price, duration };
+                let ask = ListingTerms { price, duration };
                 let document = json!({"listed": true, "terms": ask_json(ask)});
                 (MarketOrder::List(ask), document, format!("The host is listed {}.", describe(ask)))
             }
@@ -99,8 +99,8 @@ impl Command {
             Action::AutoList { price, duration: ListingDuration { duration }, idle, .. } => {
                 // Find a wrong key or machine id now, rather than after the idle period.
                 read(price.is_some(), None).await?;
-                let auto =
-                    price.map(|price| AutoList { ask: Ask { price, duration }, after: idle });
+                let auto = price
+                    .map(|price| AutoList { ask: ListingTerms { price, duration }, after: idle });
                 let document = json!({"auto_list": auto.map(auto_json)});
                 (MarketOrder::AutoList(auto), document, auto_listing(auto))
             }
@@ -164,11 +164,11 @@ fn auto_listing(auto_list: Option<AutoList>) -> String {
     })
 }
 
-fn describe(ask: Ask) -> String {
+fn describe(ask: ListingTerms) -> String {
     format!("at {} a GPU-hour for {}", ask.price, format_duration(ask.duration))
 }
 
-fn ask_json(ask: Ask) -> Value {
+fn ask_json(ask: ListingTerms) -> Value {
     json!({"usd_per_gpu_hour": ask.price.as_dollars(), "for_seconds": ask.duration.as_secs()})
 }
 

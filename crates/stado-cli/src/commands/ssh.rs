@@ -46,8 +46,8 @@ struct Forward {
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
         let session = context.session()?;
-        let command =
-            (!self.command.is_empty()).then(|| stado_model::Command::of(self.command).to_string());
+        let command = (!self.command.is_empty())
+            .then(|| stado_model::Command::from_arguments(self.command).to_string());
         let request = ExecRequest { id: self.id, command };
         let ExecInfo { name, machine, secrets, local_line } =
             session.call(routes::EXEC_INFO, &request).await?;

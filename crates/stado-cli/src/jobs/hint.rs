@@ -200,7 +200,7 @@ impl Folder<'_> {
         }
         Some(if metadata.is_file() && (file_name == ".env" || file_name.starts_with(".env.")) {
             format!(
-                "{shown} is never sent, since it may hold secrets; pass --env-file {}",
+                "{shown} is never sent, since it may contain secrets; pass --env-file {}",
                 shell_quote(&name.to_string_lossy())
             )
         } else {

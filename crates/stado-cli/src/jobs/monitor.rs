@@ -10,8 +10,8 @@ use stado_model::{AttemptId, Counts, JobId, Target};
 use stado_protocol::Status;
 use tokio::time::{Instant, sleep_until};
 
-use super::{describe, machine_problems};
 use super::transfer::Sample;
+use super::{describe, machine_problems};
 use crate::output;
 use crate::progress::Progress;
 
@@ -144,7 +144,7 @@ impl Reported {
     fn poll(&mut self, status: &Status) -> Vec<Notice> {
         let mut notices = Vec::from_iter(self.stalled(status));
         let problems = machine_problems::new_in(status, &mut self.machine_causes);
-notices.extend(problems.into_iter().map(Notice::Machine));
+        notices.extend(problems.into_iter().map(Notice::Machine));
         notices.extend(self.waiting(status.batches.first().and_then(|it| it.waiting.as_ref())));
         for job in &status.jobs {
             if let Some(warning) = describe::checkpoint_warning(job)

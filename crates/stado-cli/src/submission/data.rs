@@ -168,7 +168,7 @@ async fn upload(session: &Session, listing: Listing, what: &str, root: &Path) ->
     for file in &listing.left_out {
         let file = escape_path(&root.join(file));
         output::note(format!(
-            "Left out {file}, which may hold secrets; pass its values with --env-file."
+            "Left out {file}, which may contain secrets; pass its values with --env-file."
         ));
     }
     let bar = progress::byte_bar(format!("Sending the {what}"), listing.bytes());

@@ -69,7 +69,7 @@ pub async fn prepare(
         Some(((*name).to_owned(), context.environment.get(name).ok()??.to_owned()))
     });
     // Listings show the first command of a batch file as the batch's command.
-    let command = Command::of(first_command.map_or(options.command, |line| vec![line]));
+    let command = Command::from_arguments(first_command.map_or(options.command, |line| vec![line]));
     let spec = JobSpec {
         env,
         host_env: search_paths.collect(),

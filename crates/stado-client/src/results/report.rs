@@ -29,7 +29,7 @@ pub enum Notice {
     SweepMoved { from: PathBuf, to: PathBuf },
     #[error("Moved the earlier files of {first}{} to {to}.", and_more(*.others))]
     JobsMoved { first: JobId, others: usize, to: PathBuf },
-    #[error("{path} may hold edits of yours, so it is kept as {copy}.")]
+    #[error("{path} may contain edits of yours, so it is kept as {copy}.")]
     EditedIndexKept { path: PathBuf, copy: PathBuf },
     #[error(
         "The job wrote {first}{} again after it resumed; the earlier version is in {kept_in}.",
@@ -71,7 +71,7 @@ pub enum FolderRefusal {
     )]
     ForeignIndex(PathBuf),
     #[error(
-        "{0} already holds files, which would mix with those of the job with that number; name \
+        "{0} already contains files, which would mix with those of the job with that number; name \
          another folder, or move it"
     )]
     SubfolderNotEmpty(PathBuf),

@@ -1,4 +1,4 @@
-//! A provider that drops out of the profile by accident stays enabled while it holds machines.
+//! A provider that drops out of the profile by accident stays enabled while it has machines.
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -104,7 +104,7 @@ fn a_bad_file_is_refused_with_its_name_the_setting_and_the_fix() {
         ("{\n\"providers\": [],\n}", "trailing comma at line 3"),
         ("{\"providers\": [],\n\"providers\": []}", "`providers` appears twice at line 2"),
         ("// team\n{}", "line 1 column 1; edit it into plain JSON, without comments"),
-        (r#"{"acme.region": "eu\u0000"}"#, "acme.region: it holds a line break or a control"),
+        (r#"{"acme.region": "eu\u0000"}"#, "acme.region: it contains a line break or a control"),
         ("[]", "write one JSON object"),
         (r#"{"acme.region": "a", "acme-cloud": {"region": "b"}}"#, "acme.region is set twice"),
         (

@@ -74,13 +74,13 @@ fn longest_duration(order: MarketOrder) -> Duration {
 #[cfg(test)]
 mod tests {
     use stado_core::Money;
-    use stado_model::Ask;
+    use stado_model::ListingTerms;
 
     use super::*;
 
     #[test]
     fn every_duration_of_an_order_counts_against_the_limit() {
-        let ask = |duration| Ask { price: Money::cents(50), duration };
+        let ask = |duration| ListingTerms { price: Money::cents(50), duration };
         let auto =
             |duration, after| MarketOrder::AutoList(Some(AutoList { ask: ask(duration), after }));
         let (max, over) = (MAX_DURATION, Duration::from_secs(1 << 40));

@@ -49,17 +49,17 @@ pub async fn scrape(Leader { state, .. }: Leader) -> Result<impl IntoResponse, H
     let store = &state.records.store;
     let (mut counts, providers) = (store.counts().await?, store.providers().await?);
     let mut machines = store.open_machines().await?;
-    machines.retain(|machine| machine.is_held());
+    machines.retain(|machine| machine.is_unreleased());
     let is_paused = store.controls().await?.queue != QueueState::Open;
     let Spend { hourly, daily, monthly } = cost::spend(state.records.clone()).await?.0.now;
     let periods = [("hourly", hourly), ("daily", daily), ("monthly", monthly)];
     let oldest = machines.iter().filter_map(|machine| machine.releasing_since).min();
 
     let mut gauges = Gauges(Registry::with_prefix("stado"));
-    let jobs = JobState::ALL.map(|state| ([state.as_str()], *counts.of(state) as f64));
+    let jobs = JobState::ALL.map(|state| ([state.as_str()], *counts.get_mut(state) as f64));
     gauges.labelled("jobs", "Jobs ever submitted, by state", ["state"], jobs);
-    let held = machines.iter().map(|it| ([it.provider.as_str(), it.phase.as_str()], 1.0));
-    gauges.labelled("machines", "Machines that may be billing", ["provider", "state"], held);
+    let unreleased = machines.iter().map(|it| ([it.provider.as_str(), it.phase.as_str()], 1.0));
+    gauges.labelled("machines", "Machines that may be billing", ["provider", "state"], unreleased);
     let spent = periods.iter().map(|(period, tally)| ([*period], tally.usd));
     gauges.labelled("spend_usd", "What counts against each budget", ["period"], spent);
     let limits = periods.iter().filter_map(|(period, tally)| Some(([*period], tally.budget_usd?)));

@@ -136,7 +136,7 @@ pub(super) fn without_engine() -> Vec<Route<Backend>> {
         route(Method::GET, "/v1/billing", Admin, ops::billing, "The vendors' own figures")
             .query::<ProviderQuery>().returns(json::<Billing>()),
         route(Method::GET, "/v1/resources", Admin, ops::resources,
-            "What the vendors' accounts hold")
+            "What the vendors' accounts contain")
             .query::<ProviderQuery>().returns(json::<Partial<Resources>>()),
         route(Method::GET, "/v1/doctor", Admin, ops::doctor,
             "Checks of the profile, the stores and the providers")

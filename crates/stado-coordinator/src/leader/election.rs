@@ -155,8 +155,10 @@ impl Candidate {
         let objects = stado_ops::open_objects(&self.home, profile);
         let key = Key::sealing_key(&deployment.namespace);
         let accounts = own_accounts(&self.home, profile, registry).await;
-        let mut held = live.machines.iter().filter(|machine| machine.is_held());
-        let missing = if let Some(machine) = held.find(|it| !accounts.contains_key(&it.provider)) {
+        let mut unreleased = live.machines.iter().filter(|machine| machine.is_unreleased());
+        let missing = if let Some(machine) =
+            unreleased.find(|it| !accounts.contains_key(&it.provider))
+        {
             format!(
                 "the settings and credential of {}, to release {}",
                 machine.provider, machine.name

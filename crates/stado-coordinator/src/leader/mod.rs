@@ -104,7 +104,7 @@ impl LeaderSession {
         shared.listeners.set_routes(Routes::unavailable());
         drop(tasks);
         if result.is_some() && home_watch.is_deleted() {
-            let machines = event_loop.held_machines();
+            let machines = event_loop.unreleased_machines();
             let error = release_after_deletion(shared, &state, &settings, &machines, &held).await;
             result = Some(Err(error));
         } else if let Ok(mut settings) = settings.try_lock() {
@@ -145,7 +145,7 @@ impl LeaderSession {
             tokio::spawn(update_backup(settings.clone(), event_loop.providers_in_use.subscribe())),
         ];
         if lifetime == Lifetime::UntilIdle {
-            let is_billing = event_loop.holds_machines.subscribe();
+            let is_billing = event_loop.has_machines.subscribe();
             tasks.push(tokio::spawn(keep_awake(may_keep_awake, is_billing)));
         }
         tasks.into_iter().map(AbortOnDropHandle::new).collect()

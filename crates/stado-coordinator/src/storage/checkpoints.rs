@@ -95,7 +95,7 @@ impl Checkpoints {
             }
         };
         let index = self.change(attempt, take_over).await?;
-        Ok(index.ok_or_else(|| io::Error::other("a later attempt holds it"))?.complete)
+        Ok(index.ok_or_else(|| io::Error::other("a later attempt owns it"))?.complete)
     }
 
     /// The index of the job that `job` resumes. Its loss is an error, not a restart from scratch.

@@ -70,11 +70,13 @@ pub(crate) fn store_error(error: StoreError) -> ApiError {
 pub(crate) async fn refuse_to_leave_machines_behind(home: &Home) -> Result<()> {
     let Ok(sqlite) = Store::open_to_read(&home.database()).await else { return Ok(()) };
     let machines = sqlite.open_machines().await.unwrap_or_default();
-    let Some(held) = machines.iter().find(|record| record.is_held()) else { return Ok(()) };
+    let Some(machine) = machines.iter().find(|record| record.is_unreleased()) else {
+        return Ok(());
+    };
     Err(ApiError::misconfigured(format!(
-        "{} still holds {}, which the database at database.url knows nothing of; unset \
+        "{} still has {}, which the database at database.url knows nothing of; unset \
          database.url, run `stado queue drain`, and set it again",
         home.database().display(),
-        held.name
+        machine.name
     )))
 }

@@ -201,7 +201,7 @@ impl Request {
     ) -> Result<()> {
         let mut value = HeaderValue::from_str(value).map_err(|_| {
             let problem =
-                "the credential holds a line break or a control character; store it again";
+                "the credential contains a line break or a control character; store it again";
             Error::new(vendor, ErrorKind::CredentialRefused, problem)
         })?;
         value.set_sensitive(true);

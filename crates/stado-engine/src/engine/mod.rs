@@ -232,8 +232,8 @@ impl Engine {
     }
 
     /// Whether a machine may be billing.
-    pub fn holds_machines(&self) -> bool {
-        self.machines.held().next().is_some()
+    pub fn has_machines(&self) -> bool {
+        self.machines.unreleased().next().is_some()
     }
 
     /// The machines that may be billing, and the released ones whose name may still appear.

@@ -41,7 +41,7 @@ impl Machines {
 impl MachineController<'_> {
     /// Makes the next call of each launch, start, stop or release that is not finished.
     pub fn make_due_calls(&mut self) {
-        for id in self.machines.ids(MachineRecord::is_held) {
+        for id in self.machines.ids(MachineRecord::is_unreleased) {
             let next_at = self.machines.calls.get(&id).and_then(|calls| calls.next_at);
             if self.machines.has_call_in_flight(id)
                 || next_at.is_some_and(|at| !self.cx.reached(at))
@@ -88,7 +88,7 @@ impl MachineController<'_> {
         calls.backoff = (calls.backoff * 2).max(Duration::from_secs(1)).min(self.cx.policy.tick);
         calls.next_at = Some(self.cx.now() + calls.backoff);
         calls.in_flight = false;
-        self.machines.get(id).filter(|record| record.is_held()).cloned()
+        self.machines.get(id).filter(|record| record.is_unreleased()).cloned()
     }
 
     /// Whether the grace period after the launch has ended.

@@ -85,7 +85,7 @@ impl Machines {
         let now = cx.now();
         let records = records.into_iter().map(|record| (record.id, record)).collect();
         let mut machines = Self { records, last_id, ..Self::default() };
-        for record in recently_billed.iter().filter(|record| !record.is_held()) {
+        for record in recently_billed.iter().filter(|record| !record.is_unreleased()) {
             machines.past_bills.add(record);
         }
         machines.update_all(|record| {
@@ -96,7 +96,7 @@ impl Machines {
             // Its clock may have been behind ours, so that a grace period only seems to be over.
             // The period is renewed once, or it would never end under coordinators that each run
             // briefly.
-            let is_unconfirmed = record.is_held() && !record.seen && !record.grace_renewed;
+            let is_unconfirmed = record.is_unreleased() && !record.seen && !record.grace_renewed;
             if is_unconfirmed && let LaunchProgress::Ended(at) = &mut record.launch {
                 *at = now;
                 record.grace_renewed = true;
@@ -124,8 +124,8 @@ impl Machines {
     }
 
     /// The machines that may be billing, oldest first.
-    pub fn held(&self) -> impl Iterator<Item = &MachineRecord> {
-        self.records.values().filter(|record| record.is_held())
+    pub fn unreleased(&self) -> impl Iterator<Item = &MachineRecord> {
+        self.records.values().filter(|record| record.is_unreleased())
     }
 
     /// The unreleased machines, and the released ones whose name may still appear.

@@ -20,7 +20,7 @@ impl MachineController<'_> {
         let chosen = self.resolve(request)?;
         let is_left =
             |it: &MachineRecord| request.left_by.is_some_and(|by| self.is_left_over_from(it, by));
-        let left = self.machines.ids(|record| record.is_held() && is_left(record));
+        let left = self.machines.ids(|record| record.is_unreleased() && is_left(record));
         let mut machines = Vec::from_iter(chosen.iter().map(|(id, _)| *id));
         let paused =
             if request.requeue { Vec::new() } else { self.pause_batches(&machines, request.all) };
@@ -61,7 +61,7 @@ impl MachineController<'_> {
             let is_same = |it: &&MachineRecord| {
                 it.provider == stray.provider && it.vendor_id() == Some(&stray.reference.id)
             };
-            let known = self.machines.held().find(is_same).map(|record| record.id);
+            let known = self.machines.unreleased().find(is_same).map(|record| record.id);
             let id = known.unwrap_or_else(|| {
                 // The operator's command may have used another account's key, so a "not found"
                 // under ours counts only once ours has seen the machine.
@@ -111,7 +111,8 @@ impl MachineController<'_> {
     /// Whether the batch pays for one of `machines`, or could use one and has no other machine.
     fn waits_for(&self, batch: &Batch, machines: &[MachineId]) -> bool {
         let policy = &self.cx.policy;
-        let rented = self.machines.held().filter(|it| it.is_in_service() && it.rental.is_some());
+        let rented =
+            self.machines.unreleased().filter(|it| it.is_in_service() && it.rental.is_some());
         let (going, staying): (Vec<_>, Vec<_>) = rented.partition(|it| machines.contains(&it.id));
         let is_paid_by_batch = |record: &&MachineRecord| record.payer() == Some(batch.id.into());
         let suits = |record: &&MachineRecord| {

@@ -54,7 +54,7 @@ impl MachineController<'_> {
 
     /// Marks the machines whose agent has not reconnected after a restart of the coordinator.
     pub fn mark_silent_machines(&mut self) {
-        let silent = self.machines.held().filter(|record| {
+        let silent = self.machines.unreleased().filter(|record| {
             record.phase == Phase::Ready
                 && record.silent_since.is_none()
                 && self.workers.is_gone(self.cx, WorkerId::Machine(record.id))
@@ -119,7 +119,7 @@ impl Machines {
         workers: &Workers,
     ) -> impl Iterator<Item = (WorkerId, Tunnel)> {
         let tunnelled =
-            self.held().filter(|record| record.is_in_service() && record.is_tunnelled());
+            self.unreleased().filter(|record| record.is_in_service() && record.is_tunnelled());
         tunnelled.filter_map(|record| {
             let id = WorkerId::Machine(record.id);
             // An open tunnel outlasts a fence, so that running jobs can still deliver.

@@ -45,7 +45,7 @@ impl MachineController<'_> {
         };
         self.keep_stopped_twins(provider, &mut listed);
 
-        let ours = || self.machines.held().filter(|record| record.provider == provider);
+        let ours = || self.machines.unreleased().filter(|record| record.provider == provider);
         let by_id: BTreeMap<_, _> =
             ours().filter_map(|it| Some((it.vendor_id()?.to_owned(), it.id))).collect();
         let by_name: BTreeMap<_, _> =

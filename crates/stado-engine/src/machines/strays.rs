@@ -59,7 +59,7 @@ impl Machines {
     /// Receives the stored records of a machine that is [possibly
     /// released](Self::possibly_released).
     pub fn on_history(&mut self, provider: String, vendor_id: String, records: &[MachineRecord]) {
-        if records.iter().any(|it| it.provider == provider && it.seen && !it.is_held()) {
+        if records.iter().any(|it| it.provider == provider && it.seen && !it.is_unreleased()) {
             self.strays.entry(provider).or_default().lingering.insert(vendor_id);
         }
     }

@@ -62,8 +62,8 @@ impl Machines {
     /// Counts time that our clock has lost. The vendors' clocks were not set back with ours.
     pub fn shift_meters_back(&mut self, by: SignedDuration) {
         self.update_all(|record| {
-            let is_held = record.is_held();
-            let Some(meter) = record.meter.as_mut().filter(|_| is_held) else { return };
+            let is_unreleased = record.is_unreleased();
+            let Some(meter) = record.meter.as_mut().filter(|_| is_unreleased) else { return };
             let budget_ends = record.rental.as_mut().and_then(|it| it.budget_ends.as_mut());
             for at in [&mut meter.since].into_iter().chain(&mut meter.ends_by).chain(budget_ends) {
                 *at -= by;

@@ -14,7 +14,7 @@ use crate::reasons::ReleaseReason;
 impl MachineController<'_> {
     /// Takes the stopped twins that may have results out of `listed`, and remembers them.
     pub(super) fn keep_stopped_twins(&mut self, provider: &str, listed: &mut Vec<Machine>) {
-        let records = || self.machines.held().filter(|record| record.provider == provider);
+        let records = || self.machines.unreleased().filter(|record| record.provider == provider);
         let mut kept = BTreeMap::new();
         listed.retain(|machine| {
             let is_unrecorded = machine.state == MachineState::Stopped

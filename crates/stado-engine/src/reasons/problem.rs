@@ -26,10 +26,12 @@ pub enum Problem {
          {name} --same-account`"
     )]
     OtherAccount { provider: String, name: String },
-    #[error("it has stopped, and its disk may hold results; it is being started to collect them")]
+    #[error(
+        "it has stopped, and its disk may contain results; it is being started to collect them"
+    )]
     Restarting,
     #[error(
-        "it has stopped, and its disk may hold results; {status}; `stado instances release {name} \
+        "it has stopped, and its disk may contain results; {status}; `stado instances release {name} \
          --requeue` gives them up and runs its jobs elsewhere"
     )]
     RestartDelayed { name: String, status: RestartStatus },

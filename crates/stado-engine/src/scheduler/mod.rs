@@ -153,7 +153,7 @@ fn availability(
 ) -> Availability {
     match machines.for_worker(id) {
         Some(record) if record.takes_jobs() => Availability::Available,
-        Some(record) if record.is_held() => Availability::Ending,
+        Some(record) if record.is_unreleased() => Availability::Ending,
         None if workers.is_connected(id) && workers.schedulable_hosts(cx).any(|it| it == id) => {
             Availability::Available
         }

@@ -87,11 +87,11 @@ impl Scheduler<'_> {
         let policy = &self.cx.policy;
         let provider = vendor.descriptor.id;
         let state = self.providers.get(provider)?;
-        let held = || self.machines.held().filter(|record| record.provider == provider);
+        let unreleased = || self.machines.unreleased().filter(|record| record.provider == provider);
         let declared = policy.overlay.iter().flat_map(|overlay| overlay.entries());
         let declared = declared.filter(|(id, ..)| *id == provider).map(|(_, key, it)| (key, it));
         let mut quota = Quota::new(vendor.descriptor.ceiling, declared.collect());
-        for key in held().filter_map(|record| record.quota_key.as_deref()) {
+        for key in unreleased().filter_map(|record| record.quota_key.as_deref()) {
             quota.take(key);
         }
         // Some adapters quote without a call, which does not show that a launch would be answered.
@@ -103,7 +103,8 @@ impl Scheduler<'_> {
             None => QuoteState::Awaited,
         };
         let failing_images = state.failing_images().map(|(image, pause)| {
-            let is_on_trial = held().any(|it| it.phase < Phase::Ready && it.image_key() == image);
+            let is_on_trial =
+                unreleased().any(|it| it.phase < Phase::Ready && it.image_key() == image);
             let reason = pause.or(is_on_trial.then(|| Obstacle::AwaitingTrialBoot.at(provider)));
             (image, reason.map_or(CircuitBreaker::HalfOpen, CircuitBreaker::Open))
         });
@@ -133,7 +134,7 @@ impl Scheduler<'_> {
     fn supplies(&self) -> impl Iterator<Item = Supply<'_>> {
         let policy = &self.cx.policy;
         let hosts = self.workers.schedulable_hosts(self.cx).map(|id| self.supply(id, None));
-        let machines = self.machines.held().filter(|record| {
+        let machines = self.machines.unreleased().filter(|record| {
             record.takes_jobs()
                 && policy.selection.check(&record.provider).is_ok()
                 && !policy.retained.contains(&record.provider.as_str())

@@ -135,7 +135,7 @@ fn nothing_that_bills_is_forgotten(world: &World, _: &[Effect]) -> Result<()> {
         for (machine, is_twin) in rented_and_billing(vendor) {
             let mut records = world.records.machines.values().filter(|m| m.name == machine.name);
             let remembered =
-                records.any(|record| record.is_held() || (is_twin && record.is_open()));
+                records.any(|record| record.is_unreleased() || (is_twin && record.is_open()));
             ensure!(remembered || (is_twin && was_fenced()), "{} bills off the record", machine.id);
         }
     }
@@ -148,7 +148,8 @@ fn no_effect_precedes_its_commit(world: &World, effects: &[Effect]) -> Result<()
         world.agents.all.iter().any(|a| a.link == Some(*link) && a.held.contains_key(attempt))
     };
     for (id, request, _) in launches(effects) {
-        let record = records.machines.get(&id).filter(|m| m.is_held() && m.name == request.name);
+        let record =
+            records.machines.get(&id).filter(|m| m.is_unreleased() && m.name == request.name);
         ensure!(record.is_some(), "{} is launched without a record", request.name);
     }
     for effect in effects {
@@ -205,7 +206,9 @@ fn an_accident_to_the_profile_fences_nothing(world: &World, _: &[Effect]) -> Res
     let (Some(before), policy) = (&world.policy_before_accident, &world.policy) else {
         return Ok(());
     };
-    for record in world.records.machines.values().filter(|it| it.is_held() && it.rental.is_some()) {
+    for record in
+        world.records.machines.values().filter(|it| it.is_unreleased() && it.rental.is_some())
+    {
         let provider = record.provider.as_str();
         ensure!(policy.selection.enabled.contains(&provider), "{} is beyond reach", record.name);
         ensure!(
@@ -381,7 +384,7 @@ fn counts_agree_with_jobs(world: &World, _: &[Effect]) -> Result<()> {
         ensure!(batch.counts.total() == u64::from(batch.range.count()), "{} lost count", batch.id);
         let mut counts = Counts::default();
         for (job, attempts) in world.records.jobs.values().filter(|(j, _)| j.id.batch == batch.id) {
-            *counts.of(job.state) += 1;
+            *counts.get_mut(job.state) += 1;
             let open = attempts.iter().filter(|attempt| attempt.ended_at.is_none()).count();
             ensure!(open == usize::from(job.state == JobState::Running), "{job:?} has {open} open");
         }

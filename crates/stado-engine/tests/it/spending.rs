@@ -74,7 +74,7 @@ fn run(seed: u64) -> Run {
     world.until(|world| {
         assert!(world.bill() <= budget, "{} is billed, under a budget of {budget}", world.bill());
         let is_stuck = world.waiting(batch).contains("budget") && world.since(start) > mins(1);
-        world.records.machines.values().all(|machine| !machine.is_held())
+        world.records.machines.values().all(|machine| !machine.is_unreleased())
             && (world.counts(batch).unfinished() == 0 || is_stuck)
     });
     let ran_out = world.counts(batch).unfinished() > 0;

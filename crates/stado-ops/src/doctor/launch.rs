@@ -137,7 +137,7 @@ impl Operator {
             provider: vendor.id.to_owned(),
             location: self.configured_location(vendor),
             cost_usd: Some(0.0),
-            machines_left: machines.iter().filter(|machine| machine.is_held()).count(),
+            machines_left: machines.iter().filter(|machine| machine.is_unreleased()).count(),
             ..LaunchReport::default()
         }
     }
@@ -233,7 +233,8 @@ impl History {
 
     fn release_check(&self) -> Check {
         const ID: &str = "release";
-        let billing = Vec::from_iter(self.machines.iter().filter(|machine| machine.is_held()));
+        let billing =
+            Vec::from_iter(self.machines.iter().filter(|machine| machine.is_unreleased()));
         let names = Vec::from_iter(billing.iter().map(|machine| shell_quote(&machine.name)));
         if let Some(problem) = &self.run.release_error {
             let mut detail = format!("not confirmed, so a machine may still be billing: {problem}");

@@ -18,7 +18,7 @@ impl Operator {
         coordinator_running: bool,
     ) -> Vec<Check> {
         let mut rented = BTreeMap::<&str, Vec<&str>>::new();
-        for record in records.live.machines.iter().filter(|record| record.is_held()) {
+        for record in records.live.machines.iter().filter(|record| record.is_unreleased()) {
             rented.entry(&record.provider).or_default().push(&record.name);
         }
         let fenced =

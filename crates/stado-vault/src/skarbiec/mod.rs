@@ -46,7 +46,7 @@ enum SkarbiecError {
     SeveralItems { role: String, ids: Vec<String> },
     #[error("other users can access the Skarbiec token; run `chmod 600 {0}`")]
     TokenExposed(PathBuf),
-    #[error("it does not hold one token")]
+    #[error("it does not contain one token")]
     NotOneToken,
     #[error(
         "{cause}; save the token of the Skarbiec consumer {consumer} there, alone and owner-only, \

@@ -65,7 +65,7 @@ async fn ask_fields(setup: &Setup<'_>, prompter: &Prompter) -> Result<String> {
         let name = format!("{} {field}", vendor.title);
         // These fields span several lines, which a terminal would read as the next answers.
         let value = if *field == "private_key" || field.ends_with("_json") {
-            let prompt = Prompt::new(format!("The file that holds the {name}"), FLAGS);
+            let prompt = Prompt::new(format!("The file that contains the {name}"), FLAGS);
             prompter.ask(&prompt, None, |it| read_file("the file", &typed_path(it))).await?
         } else {
             ask_secret(&name).await?

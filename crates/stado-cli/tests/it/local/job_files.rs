@@ -107,7 +107,7 @@ fn a_mistake_in_a_job_file_is_refused_with_its_line() {
         ("command = 'true'\nbatch = 'lines'", "line 2: `batch` cannot be used with `command`"),
         ("file = 'job.toml'", "`file` is not an option"),
         ("cpus = 1", "job.toml has no command"),
-        ("c\0p\0u\0s\0", "job.toml, line 1: this holds a NUL character"),
+        ("c\0p\0u\0s\0", "job.toml, line 1: this contains a NUL character"),
     ];
     for (contents, cause) in cases {
         write(&stado.working_folder().join("job.toml"), contents);

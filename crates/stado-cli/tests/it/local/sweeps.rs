@@ -107,9 +107,9 @@ fn an_oversized_or_unreadable_sweep_is_refused_before_anything_is_created() {
     let utf16: Vec<u8> = "\u{feff}true\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
     let files: [(&[u8], _); 5] = [
         (&b":\n".repeat(1_000_001), "jobs, line 1000001: this is more than 1,000,000 jobs"),
-        (&utf16[2..], "jobs, line 1: this holds a NUL character"),
+        (&utf16[2..], "jobs, line 1: this contains a NUL character"),
         (b"true\necho caf\xe9\n", "jobs, line 2: this is not UTF-8"),
-        (b"# nothing\n\n", "jobs holds no command"),
+        (b"# nothing\n\n", "jobs contains no command"),
         (b"\ntrain \\\n  --fast\n", "jobs, line 2: the line ends with a backslash"),
     ];
     for (contents, cause) in files {
@@ -146,7 +146,7 @@ fn a_working_folder_is_size_limited_and_sent_once() {
     let submit = |flags: &[&str]| stado.run(&[&["submit"], flags, &["--", "true"]].concat());
     weights.set_len(3 << 30).unwrap();
     assert_contains(&submit(&[]).stderr, "than 1 GB. Its largest files are weights (3 GB)");
-    assert_contains(&submit(&["--max-workdir", "2"]).stderr, "holds more than 2 GB");
+    assert_contains(&submit(&["--max-workdir", "2"]).stderr, "contains more than 2 GB");
     weights.set_len(2 << 20).unwrap();
     assert_eq!(submit(&["--max-workdir", "1MB"]).code, Some(1));
     assert_eq!(stado.run(&["status"]).stdout, "no jobs\n");

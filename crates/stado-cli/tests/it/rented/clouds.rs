@@ -38,7 +38,7 @@ fn a_preempted_job_finishes_on_another_machine() {
         assert_eq!(run.stdout, "started\nstarted\nended\n");
         assert_contains(&run.stderr, "attempt 1 was lost: Spot preempted");
         assert_eq!(Vec::from_iter(fixture.vendor.history().iter().map(|it| it.spot)), [true, true]);
-        fixture.wait_until_nothing_is_held();
+        fixture.wait_until_all_released();
     });
 }
 
@@ -74,7 +74,7 @@ fn a_machine_not_yet_listed_is_rented_once_despite_coordinator_restarts() {
         wait_until("its deletion begins", || fixture.vendor.history()[0].status == Status::Ending);
         fixture.kill_coordinator();
         let _coordinator = fixture.stado.spawn(&["coordinator"]);
-        fixture.wait_until_nothing_is_held();
+        fixture.wait_until_all_released();
         assert_eq!(
             (fixture.vendor.call_count(Operation::Launch), fixture.vendor.history().len()),
             (1, 1)

@@ -50,7 +50,7 @@ fn train_after_a_stock_out(dialect: &'static Dialect) {
     assert_contains(&run.stderr, &format!("on {} ({})", machine.name, fixture.descriptor.id));
     let shown = fixture.stado.json(&["instances", "show", &machine.name]);
     assert_eq!(shown["record"]["release_reason"], "idle");
-    fixture.wait_until_nothing_is_held();
+    fixture.wait_until_all_released();
 }
 
 #[test]

@@ -272,7 +272,7 @@ impl Fixture {
 
     /// Waits until every release is confirmed, including the resources that belong to each machine.
     #[track_caller]
-    pub fn wait_until_nothing_is_held(&self) {
+    pub fn wait_until_all_released(&self) {
         wait_until("every release is confirmed", || {
             self.stado.json(&["status"])["machines"] == json!([])
         });

@@ -54,7 +54,7 @@ fn a_full_store_acknowledges_nothing_and_loses_nothing() {
     assert_eq!(submit.finish().success().stdout, "b2\n");
     fixture.stado.run(&["wait", "b2"]).success();
     assert_eq!(fixture.job("b1")["attempts"], 1);
-    fixture.wait_until_nothing_is_held();
+    fixture.wait_until_all_released();
     assert_eq!(fixture.stado.coordinator_pid(), coordinator);
 }
 

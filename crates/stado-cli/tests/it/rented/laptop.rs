@@ -33,7 +33,7 @@ fn rent_and_release(fixture: &Fixture, meanwhile: impl FnOnce()) {
 #[cfg(target_os = "linux")]
 fn idle_sleep_is_inhibited_only_if_allowed_and_while_machines_are_held() {
     let (fixture, calls) = with_inhibitor(r#"echo $$ "$1" >>"$0.log"; read -r line"#);
-    let is_held = || {
+    let is_unreleased = || {
         let commands = calls()
             .lines()
             .map(|call| call.replace(" --what=idle", ""))
@@ -41,17 +41,17 @@ fn idle_sleep_is_inhibited_only_if_allowed_and_while_machines_are_held() {
             .collect::<Vec<_>>();
         commands.iter().any(|command| !command.is_empty())
     };
-    rent_and_release(&fixture, || wait_until("it is held", is_held));
-    wait_until("the release lets go", || !is_held());
+    rent_and_release(&fixture, || wait_until("it is held", is_unreleased));
+    wait_until("the release lets go", || !is_unreleased());
 
     fixture.submit("true");
-    wait_until("it is held again", is_held);
+    wait_until("it is held again", is_unreleased);
     fixture.set("coordinator.keep_awake", "false");
-    wait_until("the setting lets go", || !is_held());
+    wait_until("the setting lets go", || !is_unreleased());
     fixture.set("coordinator.keep_awake", "true");
-    wait_until("it is held once more", is_held);
+    wait_until("it is held once more", is_unreleased);
     fixture.kill_coordinator();
-    wait_until("death lets go", || !is_held());
+    wait_until("death lets go", || !is_unreleased());
     assert_eq!(calls().lines().count(), 3);
 }
 
@@ -114,7 +114,7 @@ fn a_result_that_came_during_a_long_sleep_arrives_once_and_its_machine_is_releas
     assert_eq!(run.finish().success().stdout, "started\nended\n");
     let output = fixture.stado.working_folder().join("stado-results/b1/it");
     assert_eq!(fs::read_to_string(output).unwrap(), "ran\n");
-    fixture.wait_until_nothing_is_held();
+    fixture.wait_until_all_released();
     assert_eq!(
         (fixture.job("b1")["attempts"].as_u64(), fixture.vendor.history().len()),
         (Some(1), 1)

@@ -236,7 +236,7 @@ fn a_killed_check_rents_no_second_machine() {
     let check = start(&fixture);
     fixture.launched(0);
     drop(check);
-    fixture.wait_until_nothing_is_held();
+    fixture.wait_until_all_released();
     fixture.waiting_for("b1", "budget");
     assert_eq!(fixture.vendor.history().len(), 1);
 }

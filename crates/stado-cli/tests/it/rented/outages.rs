@@ -59,11 +59,11 @@ fn a_wrong_setup_fails_a_job_and_pauses_a_sweep_after_a_few_machines() {
         fixture.stado.spawn(&["run", "--rm", "--vram=24", "--setup=exit 7", "--", "true"]).finish();
     assert_eq!((run.code, fixture.vendor.history().len()), (Some(7), 2), "{run:?}");
     assert_contains(&run.stderr, "setup failed");
-    fixture.wait_until_nothing_is_held();
+    fixture.wait_until_all_released();
 
     fixture.stado.json(&["submit", "--vram=24", "--array=1-60", "--setup=exit 7", "--", "true"]);
     fixture.waiting_for("b2", "it is paused, since no machine can run its jobs: setup failed");
-    fixture.wait_until_nothing_is_held();
+    fixture.wait_until_all_released();
     assert!(fixture.vendor.history().len() <= 5);
     assert_eq!(fixture.stado.json(&["status", "b2"])["counts"]["queued"], 60);
 }

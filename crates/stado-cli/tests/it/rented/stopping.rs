@@ -164,6 +164,6 @@ fn a_machine_that_stopped_itself_is_started_again_for_its_result() {
     machine.run(START_AGENT).unwrap();
     waiting.finish().success();
     assert_eq!(fixture.stado.run(&["logs", "b1"]).stdout, "started\nended\n");
-    fixture.wait_until_nothing_is_held();
+    fixture.wait_until_all_released();
     assert_eq!((&fixture.job("b1")["attempts"], fixture.vendor.history().len()), (&json!(1), 1));
 }

@@ -188,7 +188,7 @@ fn a_stopped_machines_result_is_collected(dialect: &'static Dialect, release: &s
         (Some(1), 1)
     );
     fixture.set("machines.idle_timeout", "1s");
-    fixture.wait_until_nothing_is_held();
+    fixture.wait_until_all_released();
 }
 
 fn check_environment(rented: &Rented) {

@@ -98,7 +98,7 @@ impl Cluster {
         let jobs = self.standby.0.json(&["status", "b1"])["jobs"].take();
         assert!(jobs.as_array().unwrap().iter().all(|job| job["attempts"] == 1), "{jobs}");
         fixture.vendor.lift_faults();
-        fixture.wait_until_nothing_is_held();
+        fixture.wait_until_all_released();
         assert_eq!(fixture.vendor.call_count(Operation::Launch), machines);
     }
 }

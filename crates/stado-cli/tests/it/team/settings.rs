@@ -81,6 +81,6 @@ fn switching_databases_is_refused_while_sqlite_holds_machines() {
     fixture.stado.env("STADO_DATABASE_URL", format!("postgres://{}/db", free_address()));
     assert_contains(
         &fixture.stado.run(&["coordinator"]).stderr,
-        &format!("still holds {}", machine.name),
+        &format!("still has {}", machine.name),
     );
 }

@@ -73,7 +73,7 @@ pub async fn status(
     let mut counts = batch.counts;
     if let (Target::Job(_), [job]) = (target, &jobs[..]) {
         counts = Counts::default();
-        *counts.of(job.state) = 1;
+        *counts.get_mut(job.state) = 1;
     }
     let mut status = status_of(&records, counts, jobs, vec![batch]).await?;
     if detail.costs != Some(false) {
@@ -183,7 +183,7 @@ async fn status_of(
         paused: batch.state.is_paused,
         timed_out: batch.state.has_given_up,
     });
-    let machines = store.open_machines().await?.into_iter().filter(|record| record.is_held());
+    let machines = store.open_machines().await?.into_iter().filter(|record| record.is_unreleased());
     let providers = store.providers().await?.into_iter();
     let commit_error = commit_error.borrow().clone();
     Ok(Json(Status {

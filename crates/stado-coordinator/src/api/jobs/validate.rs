@@ -49,7 +49,7 @@ pub(super) fn submission(request: &SubmitRequest) -> Result<()> {
     } else if spec.retries > JobSpec::MAX_RETRIES {
         &format!("--retries may be {} at most", JobSpec::MAX_RETRIES)
     } else if !spec.setup.as_deref().is_none_or(is_text) {
-        "--setup is empty or holds a NUL character; give it a command"
+        "--setup is empty or contains a NUL character; give it a command"
     } else {
         return Ok(());
     };
@@ -88,7 +88,7 @@ pub(super) fn variable_names(request: &SubmitRequest) -> Result<()> {
     }
     for name in spec.secrets.keys().chain(secrets.0.keys()) {
         let problem = if !is_variable_name(name) {
-            "a secret's name is empty or holds `=`"
+            "a secret's name is empty or contains `=`"
         } else if AGENT_VARIABLES.contains(&name.as_str()) {
             &format!("Stado sets {name} for each job, so --secret cannot")
         } else if spec.env.contains_key(name) {
@@ -120,7 +120,7 @@ fn grid(SubmitRequest { spec, secrets, .. }: &SubmitRequest) -> Result<()> {
         } else if spec.secrets.contains_key(name) || secrets.0.contains_key(name) {
             "is also given with --secret; keep one"
         } else if longest_row >= Command::MAX_BYTES || values.iter().any(|it| it.contains('\0')) {
-            "has a value that holds a NUL character, or makes one job's longer than 128 KB in all"
+            "has a value that contains a NUL character, or makes one job's longer than 128 KB in all"
         } else {
             continue;
         };
@@ -141,13 +141,13 @@ pub(super) fn spec(spec: &JobSpec) -> Result<()> {
     let problem = if words.first().is_none_or(|first| first.trim().is_empty()) {
         "the command is empty; give one after --"
     } else if words.iter().chain(variables().map(|(_, value)| value)).any(|it| it.contains('\0')) {
-        "the command or a variable holds a NUL character"
+        "the command or a variable contains a NUL character"
     } else if !variables().all(|(name, _)| is_variable_name(name)) {
-        "a variable's name is empty or holds `=`"
+        "a variable's name is empty or contains `=`"
     } else if !spec.image.as_deref().is_none_or(is_image) {
         "--image must name a container image, such as pytorch/pytorch:latest"
     } else if !spec.shell.as_deref().is_none_or(is_text) {
-        "--shell is empty or holds a NUL character; name a program, as in --shell zsh"
+        "--shell is empty or contains a NUL character; name a program, as in --shell zsh"
     } else if spec.need.cpus == 0 || spec.need.gpu.as_ref().is_some_and(|gpu| gpu.count == 0) {
         "a job needs at least one CPU, and one GPU if it names any"
     } else if !is_within(spec.timeout, MAX_DURATION) {

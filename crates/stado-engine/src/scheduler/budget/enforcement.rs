@@ -54,7 +54,7 @@ impl Scheduler<'_> {
                 to_store.extend(account.has_ended.then_some((id, at)));
             }
         }
-        for record in self.machines.held().filter(|record| record.takes_jobs()) {
+        for record in self.machines.unreleased().filter(|record| record.takes_jobs()) {
             if let Some(rental) = &record.rental
                 && let Some(at) = rental.budget_ends
             {
@@ -94,7 +94,7 @@ impl Budgets<'_> {
             hourly = total;
             None
         };
-        let oldest_first = self.machines.held().filter(|record| record.takes_jobs());
+        let oldest_first = self.machines.unreleased().filter(|record| record.takes_jobs());
         oldest_first.filter_map(|record| Some((record.id, check(record)?))).collect()
     }
 }

@@ -51,7 +51,7 @@ impl<'a> Budgets<'a> {
     pub fn shared_headroom(&self) -> Vec<Headroom> {
         let hourly = self.cx.policy.budgets.hourly.map(|limit| {
             // A stopped machine keeps its share, because it is about to be started again.
-            let rates = self.machines.held().filter_map(MachineRecord::running_rate);
+            let rates = self.machines.unreleased().filter_map(MachineRecord::running_rate);
             let left = limit.saturating_sub(rates.sum());
             Headroom::new(Budget::Hourly(limit), left, Basis::HourlyRate)
         });
@@ -60,7 +60,7 @@ impl<'a> Budgets<'a> {
     }
 
     pub fn workload_headroom(&self, workload: WorkloadId, budget: Allowance) -> Headroom {
-        let machines = self.machines.held().filter(|record| record.payer() == Some(workload));
+        let machines = self.machines.unreleased().filter(|record| record.payer() == Some(workload));
         self.headroom(self.workload_account(budget, machines.collect()))
     }
 
@@ -82,7 +82,7 @@ impl<'a> Budgets<'a> {
     fn shared_accounts(&self) -> Vec<Account<'a>> {
         let limits = self.cx.policy.budgets;
         let now = self.cx.now();
-        let all = || self.machines.held();
+        let all = || self.machines.unreleased();
         let past = self.machines.past_bills();
         let mut accounts = Vec::new();
         if let Some(limit) = limits.daily {
@@ -105,7 +105,7 @@ impl<'a> Budgets<'a> {
     /// The accounts of the workloads that have a budget and pay for a machine.
     fn workload_accounts(&self) -> Vec<Account<'a>> {
         let mut by_payer = BTreeMap::<WorkloadId, Vec<&MachineRecord>>::new();
-        for record in self.machines.held() {
+        for record in self.machines.unreleased() {
             if let Some(payer) = record.payer() {
                 by_payer.entry(payer).or_default().push(record);
             }

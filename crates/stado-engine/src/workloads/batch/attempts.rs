@@ -131,7 +131,8 @@ impl Batches {
             self.successes.entry(worker).or_default().add(batch, cx.now());
         }
         let is_proven = self.is_proven(batch, worker);
-        let is_jobs_fault = matches!(Failure::of(&report.outcome), Some(Failure::Job { .. }));
+        let is_jobs_fault =
+            matches!(Failure::from_outcome(&report.outcome), Some(Failure::Job { .. }));
         self.update_health(worker, attempt, &report.outcome);
         let state = self.queue.finish(attempt, report, is_proven, cx.now());
         is_jobs_fault || state == Some(JobState::Failed)

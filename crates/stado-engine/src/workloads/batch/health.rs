@@ -90,7 +90,7 @@ impl Batches {
 
     /// Records what the outcome of an attempt shows about its worker.
     pub(super) fn update_health(&mut self, id: WorkerId, attempt: AttemptId, outcome: &Outcome) {
-        match Failure::of(outcome) {
+        match Failure::from_outcome(outcome) {
             Some(Failure::Infrastructure(Fault::Machine | Fault::Setup)) => {
                 self.count_fault(id, attempt, outcome);
             }

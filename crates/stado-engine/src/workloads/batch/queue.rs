@@ -467,8 +467,8 @@ impl Queue {
     /// Stores a job whose state was `was`, and updates its batch.
     fn record(&mut self, was: JobState, job: Job) {
         let Some(open) = self.batches.get_mut(&job.id.batch) else { return };
-        *open.batch.counts.of(was) -= 1;
-        *open.batch.counts.of(job.state) += 1;
+        *open.batch.counts.get_mut(was) -= 1;
+        *open.batch.counts.get_mut(job.state) += 1;
         if job.state == JobState::Queued {
             open.requeued.insert(job.id.index, job.clone());
         }

@@ -25,7 +25,7 @@ pub(super) fn job_after(attempt: &Attempt, retries: u32, machine_is_proven: bool
     let failure = match outcome {
         None => Some(Failure::Infrastructure(Fault::Loss)),
         Some(Outcome::Cancelled) if was_suspended => Some(Failure::Infrastructure(Fault::Loss)),
-        Some(outcome) => Failure::of(outcome),
+        Some(outcome) => Failure::from_outcome(outcome),
     };
     let has_ended = match failure {
         None => true,

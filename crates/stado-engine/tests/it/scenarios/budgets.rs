@@ -26,7 +26,7 @@ fn budget(cents: u64) -> BatchLimits {
 impl World {
     fn until_spent(&mut self, batch: BatchId) {
         self.until(|world| {
-            let holds_one = world.records.machines.values().any(|machine| machine.is_held());
+            let holds_one = world.records.machines.values().any(|machine| machine.is_unreleased());
             !holds_one && world.waiting(batch).starts_with("budget: ")
         });
     }

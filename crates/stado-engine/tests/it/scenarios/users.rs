@@ -30,7 +30,7 @@ fn a_daily_budget_spans_a_users_batches_a_crash_and_a_new_token_and_limits_nobod
     let batches = [(); 3].map(|()| world.submit(of("ana", acme_job(mins(600))), 1));
     world.until_running(batches[0]);
     world.change_token("ana", TokenChange::Revoke);
-    world.until(|world| world.records.machines.values().all(|machine| !machine.is_held()));
+    world.until(|world| world.records.machines.values().all(|machine| !machine.is_unreleased()));
     world.crash(secs(5));
     world.change_token("ana", create("second"));
     world.wait(mins(60));
