@@ -6,9 +6,9 @@ use clap_complete::Shell;
 use stado_model::Target;
 
 use crate::commands::{
-    azure, capabilities, config, cost, credentials, daemons, dashboard, demo, doctor, fleet,
-    follow, instances, market, offers, queue, quota, reference, reports, rerun, results, run,
-    setup, ssh, status, token, update,
+    agent, azure, billing, cancel, capabilities, completions, config, coordinator, cost,
+    credentials, dashboard, demo, doctor, fleet, instances, logs, market, offers, overview, queue,
+    quota, reference, rerun, resources, results, run, setup, ssh, status, token, update, wait,
 };
 use crate::context::Context;
 use crate::failure::refused;
@@ -99,7 +99,7 @@ pub enum Command {
     },
     /// List what the vendors' accounts contain
     #[command(subcommand)]
-    Resources(reports::ResourcesCommand),
+    Resources(resources::ResourcesCommand),
     /// List, inspect and release rented machines
     #[command(subcommand)]
     Instances(instances::Command),
@@ -109,9 +109,9 @@ pub enum Command {
     /// Offer your own idle GPU host for rent
     Market(market::Command),
     /// Run the coordinator in the foreground, or stop the one that runs
-    Coordinator(daemons::CoordinatorCommand),
+    Coordinator(coordinator::CoordinatorCommand),
     /// Run an agent in the foreground
-    Agent(daemons::AgentCommand),
+    Agent(agent::AgentCommand),
     /// Show, change and check the profile's settings
     #[command(subcommand)]
     Config(config::Command),
@@ -148,11 +148,11 @@ impl Command {
         match self {
             Self::Run(command) => command.run(context).await,
             Self::Ssh(command) => command.run(context).await,
-            Self::Wait { id } => interruptible(follow::wait(context, id)).await,
+            Self::Wait { id } => interruptible(wait::wait(context, id)).await,
             Self::Instances(command) => command.run(context).await,
             Self::Quota { action } => quota::run(context, action).await,
-            Self::Resources(command) => reports::resources(context, command).await,
-            Self::Overview => reports::overview(context).await,
+            Self::Resources(command) => resources::resources(context, command).await,
+            Self::Overview => overview::overview(context).await,
             Self::Setup(command) => command.run(context).await,
             Self::Doctor(command) => command.run(context).await,
             Self::Capabilities { family } => capabilities::run(context, family),
@@ -160,12 +160,12 @@ impl Command {
             Self::Status { id } => status::run(context, id).await,
             Self::Offers(command) => command.run(context).await,
             Self::Cost(command) => command.run(context).await,
-            Self::Logs { id, follow } => interruptible(follow::logs(context, id, follow)).await,
+            Self::Logs { id, follow } => interruptible(logs::logs(context, id, follow)).await,
             Self::Results(command) => interruptible(command.run(context)).await,
-            Self::Cancel { id } => follow::cancel(context, id).await,
+            Self::Cancel { id } => cancel::cancel(context, id).await,
             Self::Update(command) => command.run(context).await,
             Self::Rerun(command) => command.run(context).await,
-            Self::Billing { provider } => reports::billing(context, provider).await,
+            Self::Billing { provider } => billing::billing(context, provider).await,
             Self::Coordinator(command) => command.run(context).await,
             Self::Agent(command) => command.run(context).await,
             Self::Config(command) => command.run(context).await,
@@ -177,7 +177,9 @@ impl Command {
             Self::Token(command) => command.run(context).await,
             Self::Dashboard { port } => dashboard::run(context, port).await,
             Self::Demo => demo::run(context).await,
-            Self::Completions { shell } => reference::completions(context, shell, &Cli::command()),
+            Self::Completions { shell } => {
+                completions::completions(context, shell, &Cli::command())
+            }
             Self::Reference(command) => command.run(context, Cli::command()),
         }
     }

@@ -4,6 +4,7 @@ mod arguments;
 mod cli;
 mod commands;
 mod context;
+mod daemon;
 mod diagnosis;
 mod failure;
 mod input;

@@ -13,6 +13,7 @@ mod session;
 mod status;
 mod transport;
 mod upload;
+mod wait;
 pub mod workdir;
 
 pub use dashboard::serve_dashboard;

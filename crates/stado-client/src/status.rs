@@ -1,15 +1,13 @@
-//! Reads the status of jobs, machines and hosts in as many pages as needed, and waits for changes.
-
-use std::collections::BTreeSet;
+//! Reads the status of jobs, machines and hosts in as many pages as needed.
 
 use bytes::Bytes;
-use stado_model::{AttemptId, BatchId, JobState, MachineId, QueueState, Target};
+use stado_model::{AttemptId, BatchId, JobState, MachineId, Target};
 use stado_protocol::{
-    ApiError, Cost, CostQuery, ErrorCode, Host, JobStatus, MachineStatus, Page, ReleaseRequest,
-    Status, check_host_name,
+    ApiError, Cost, CostQuery, ErrorCode, Host, JobStatus, Page, ReleaseRequest, Status,
+    check_host_name,
 };
 
-use crate::session::{ChangeWatcher, Session};
+use crate::session::Session;
 use crate::{Result, routes};
 
 /// Limits the search for failed jobs in a large sweep.
@@ -111,62 +109,6 @@ impl Session {
             offset += part.len() as u64;
             tail.extend(part);
             tail.drain(..tail.len().saturating_sub(LOG_TAIL_BYTES));
-        }
-    }
-
-    /// Returns once none of `machines` can still be billing. `on_wait` gets each remaining machine
-    /// once, and again whenever it has a new problem.
-    pub async fn wait_for_release(
-        &self,
-        machines: &[MachineId],
-        on_wait: impl Fn(&MachineStatus),
-    ) -> Result<()> {
-        let mut changes = ChangeWatcher::default();
-        let mut reported = BTreeSet::new();
-        loop {
-            let mut remaining = self.summary(None).await?.machines;
-            remaining.retain(|machine| machines.contains(&machine.number));
-            if remaining.is_empty() {
-                return Ok(());
-            }
-            for machine in remaining {
-                if reported.insert((machine.number, machine.status_note.clone())) {
-                    on_wait(&machine);
-                }
-            }
-            self.next_change(&mut changes).await?;
-        }
-    }
-
-    /// Returns once no job runs and no machine is rented. `on_wait` gets each status until then.
-    pub async fn wait_for_drain(&self, mut on_wait: impl FnMut(&Status)) -> Result<()> {
-        let mut changes = ChangeWatcher::default();
-        loop {
-            let status = self.summary(None).await?;
-            if status.counts.running == 0 && status.machines.is_empty() {
-                return Ok(());
-            }
-            if status.queue != QueueState::Draining {
-                return Err(ApiError::new(ErrorCode::Unknown, "another command ended the drain"));
-            }
-            on_wait(&status);
-            self.next_change(&mut changes).await?;
-        }
-    }
-
-    /// Returns once the agent of a registered host is connected.
-    pub async fn wait_for_agent(&self, name: &str) -> Result<()> {
-        let mut changes = ChangeWatcher::default();
-        loop {
-            self.next_change(&mut changes).await?;
-            let host = self.host(name).await?;
-            if host.connected {
-                return Ok(());
-            }
-            if let Some(error) = host.error {
-                let problem = format!("{name} is registered, but did not come up: {error}");
-                return Err(ApiError::new(ErrorCode::InfraDown, problem));
-            }
         }
     }
 

@@ -6,9 +6,9 @@ use std::path::Path;
 use serde_json::{Value, json};
 use stado_core::text;
 
+use crate::backup::Backup;
 use crate::durable::{self, Lock};
 use crate::file::{Object, ProfileFile};
-use crate::load::Backup;
 use crate::text::is_blank;
 use crate::value_type::{ValueParser, ValueType};
 use crate::{Catalog, Cause, Entry, Problem, ProfileSource, Result, Source};

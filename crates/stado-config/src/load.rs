@@ -8,14 +8,14 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use serde::{Deserialize, Serialize};
 use stado_core::registry::Registry;
 
-use crate::durable::{self, Lock};
+use crate::backup::Backup;
+use crate::durable::Lock;
 use crate::file::{Layer, ProfileFile};
-use crate::{Catalog, Cause, Entry, Environment, Home, Problem, Profile, Result, Settings, Source};
+use crate::{Catalog, Entry, Environment, Home, Profile, Result, Settings, Source};
 
-const PROVIDERS: &str = "providers";
+pub(crate) const PROVIDERS: &str = "providers";
 
 /// Where a profile comes from.
 #[derive(Clone, Copy)]
@@ -130,46 +130,5 @@ fn is_backed_up(entry: &Entry) -> bool {
         Source::File => true,
         // A secret that was given in the environment must not be written to disk.
         Source::Environment { .. } => !entry.is_secret(),
-    }
-}
-
-/// The file in the home that keeps the settings that the coordinator last ran with.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Backup {
-    /// The providers at which machines are rented.
-    #[serde(rename = "held")]
-    rented_at: BTreeSet<String>,
-    /// The providers that were enabled and not fenced.
-    active: Vec<String>,
-    /// Every setting that was set, except the lists of providers.
-    settings: Layer,
-}
-
-impl Backup {
-    /// An unreadable backup counts as empty, so that it cannot block a valid profile.
-    fn read(home: &Home) -> Self {
-        let bytes = durable::read(&home.settings_backup()).ok().flatten().unwrap_or_default();
-        serde_json::from_slice(&bytes).unwrap_or_default()
-    }
-
-    fn write(&self, lock: &Lock) -> io::Result<()> {
-        lock.replace(&serde_json::to_vec_pretty(self)?)
-    }
-
-    /// Removes the settings that the user has changed, so that their old values cannot return.
-    pub fn forget(home: &Home, is_changed: impl Fn(&str) -> bool) -> Result<()> {
-        let path = home.settings_backup();
-        if !path.exists() {
-            return Ok(());
-        }
-        let written = Lock::acquire(&path).and_then(|lock| {
-            let mut backup = Self::read(home);
-            backup.settings.retain(|setting, _| !is_changed(setting));
-            if is_changed(PROVIDERS) {
-                backup.active.clear();
-            }
-            backup.write(&lock)
-        });
-        written.map_err(|error| Problem::Unwritable(Cause::new(error)).in_file(&path))
     }
 }

@@ -15,6 +15,7 @@ mod git;
 mod ignored;
 mod input;
 mod manifest;
+mod notice;
 mod outputs;
 mod parts;
 #[cfg(test)]
@@ -29,9 +30,10 @@ mod workdir;
 pub use archive::FIXED_MTIME;
 pub use digest::Digest;
 pub use discard::{Discard, DiscardError};
-pub use error::{ArchiveError, Notice};
+pub use error::ArchiveError;
 pub use input::{InvalidInputName, check_input_name, list_input};
 pub use manifest::{Manifest, WholeFile};
+pub use notice::Notice;
 pub use outputs::{
     Destination, Output, Repacked, Source, Unreadable, pack_checkpoint, pack_outputs,
     repack_outputs,

@@ -21,8 +21,9 @@ use stado_model::Bundle;
 
 use crate::archive::{Attributes, Writer};
 use crate::digest::Digest;
-use crate::error::{ArchiveError, Notice, Result, listing, reading, writing};
+use crate::error::{ArchiveError, Result, listing, reading, writing};
 use crate::manifest::{Manifest, WholeFile};
+use crate::notice::Notice;
 
 /// The smallest size of a large file, and the average size of a pack.
 const PART_BYTES: u64 = 512 << 10;

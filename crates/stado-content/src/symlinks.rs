@@ -3,7 +3,8 @@
 use std::fs::{self, Metadata};
 use std::path::{Component, Path, PathBuf};
 
-use crate::error::{ArchiveError, Notice, Result};
+use crate::error::{ArchiveError, Result};
+use crate::notice::Notice;
 use crate::parts::is_env_file;
 use crate::unpack::is_plain;
 

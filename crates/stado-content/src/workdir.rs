@@ -8,7 +8,8 @@ use std::{fs, io};
 use ignore::Match;
 use stado_core::Size;
 
-use crate::error::{ArchiveError, Notice, Result, listing, reading};
+use crate::error::{ArchiveError, Result, listing, reading};
+use crate::notice::Notice;
 use crate::parts::{Entry, Listing, ListingKind, is_env_file, unless_gone};
 use crate::rules::{self, GITIGNORE, GitRules, Rules, STADOIGNORE};
 use crate::symlinks::{self, Action, Symlink, Tree};

@@ -4,6 +4,7 @@
 //! This crate is internal to Stado, and has no stable API. It needs no engine.
 #![doc(hidden)]
 
+mod billing;
 mod capabilities;
 mod credentials;
 mod doctor;
@@ -12,9 +13,10 @@ mod fleet;
 mod inventory;
 mod market;
 mod operator;
+mod overview;
 mod quota;
 mod release;
-mod reports;
+mod resources;
 mod setup;
 
 pub use capabilities::{ActiveSelections, Capabilities, Capability, ProviderSupport, Support};

@@ -7,11 +7,11 @@ use stado_core::account::{Asset, Figure};
 use stado_core::marketplace::{Earnings, Standing};
 use stado_model::{AutoList, BatchId, Counts, QueueState};
 
-use crate::cost::Spend;
 use crate::error::ApiError;
 use crate::hosts::Host;
-use crate::machines::Instance;
+use crate::instances::Instance;
 use crate::quota::QuotaRow;
+use crate::spend::Spend;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Overview {

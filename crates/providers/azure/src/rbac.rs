@@ -1,11 +1,14 @@
-//! Grants the roles and registers the resource providers that Stado needs, as an operator who may
-//! do so. A new subscription can use no resource provider until it is registered.
+//! Grants the access that Stado needs, as an operator who may do so.
+
+mod registration;
 
 use serde::Serialize;
 use stado_core::prelude::*;
 use stado_core::settings::IdentityEndpoint;
 use stado_core::signing::derived_uuid;
 
+use self::registration::{NAMESPACES, REGISTRATION_VERSION};
+pub use self::registration::{Registration, RegistrationState};
 use crate::arm::{Arm, Id, Resource, is_within, last_segment};
 use crate::login::Operator;
 use crate::vendor_api::Claims;
@@ -181,18 +184,6 @@ impl Repair {
         Ok(())
     }
 
-    async fn registration(&self, namespace: &'static str) -> Registration {
-        let id = self.config.subscription().with_provider(namespace, &[]);
-        let request = self.arm.get("read resource provider", &id, REGISTRATION_VERSION);
-        let read = self.arm.client.json::<String>(&request.select("registrationState")).await;
-        let state = match read.as_deref() {
-            Ok("Registered" | "Registering") => RegistrationState::Present,
-            Ok(_) => RegistrationState::Missing,
-            Err(_) => RegistrationState::Unknown,
-        };
-        Registration { namespace, state, error: read.err().map(|error| error.to_string()) }
-    }
-
     async fn assignment(
         &self,
         holder: &'static str,
@@ -272,27 +263,4 @@ fn only_the_power_role() -> String {
 
 fn as_text<S: serde::Serializer>(id: &Id, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(id)
-}
-
-const NAMESPACES: [&str; 3] = ["Microsoft.Compute", "Microsoft.Network", "Microsoft.Quota"];
-const REGISTRATION_VERSION: &str = "2021-04-01";
-
-/// A resource provider that Stado calls.
-#[derive(Debug, Clone, Serialize)]
-pub struct Registration {
-    /// The name, such as `Microsoft.Compute`.
-    pub namespace: &'static str,
-    pub state: RegistrationState,
-    /// Why its state is unknown.
-    pub error: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum RegistrationState {
-    Missing,
-    Present,
-    /// The registration has just been requested, and may take minutes.
-    Registered,
-    Unknown,
 }

@@ -2,7 +2,9 @@
 #![warn(missing_docs)]
 
 mod api;
+mod assets;
 mod billing;
+mod export;
 mod guide;
 mod offers;
 mod order;

@@ -4,7 +4,6 @@ mod catalogue;
 mod prices;
 pub(crate) mod quota;
 
-use stado_core::account::{Asset, Assets};
 use stado_core::prelude::*;
 use stado_core::signing;
 
@@ -12,8 +11,7 @@ use self::catalogue::Catalogue;
 use self::prices::PriceList;
 use self::quota::Quotas;
 use crate::api::Api;
-use crate::provider::quota::SERVICE;
-use crate::wire::{self, Instance, Operation, last_segment, region_of};
+use crate::wire::{self, Instance, Operation, region_of};
 use crate::{Config, descriptor, offers, order};
 
 /// The notes of a reference that name its operations.
@@ -257,32 +255,4 @@ fn zone_and_name(machine: &MachineRef) -> Result<(&str, &str)> {
             format!("`{}` names no machine; write its zone, a slash and its name", machine.id);
         descriptor().invalid_config(problem)
     })
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Resource {
-    name: String,
-    asset_type: String,
-    #[serde(default)]
-    location: String,
-    #[serde(default)]
-    state: String,
-}
-
-#[async_trait]
-impl Assets for Gcp {
-    async fn assets(&self) -> Result<Vec<Asset>> {
-        let search = format!("{}:searchAllResources", self.config.project);
-        let mut request = Request::get("list assets", &self.api.assets, &[&search])
-            .needing("cloudasset.assets.searchAllResources");
-        for kind in ["Instance", "Disk", "Address"] {
-            request = request.query("assetTypes", &format!("{SERVICE}/{kind}"));
-        }
-        let asset = |Resource { name, asset_type, location, state }| {
-            let kind = last_segment(&asset_type).to_lowercase().replace("instance", "machine");
-            Asset::new(&kind, last_segment(&name), &location, &state)
-        };
-        Ok(self.api.all(&request).await?.into_iter().map(asset).collect())
-    }
 }

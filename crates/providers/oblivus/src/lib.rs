@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![warn(missing_docs)]
 
+mod guide;
 mod provider;
 mod wire;
 
@@ -35,7 +36,7 @@ pub fn descriptor() -> &'static Descriptor {
         oblivus.guide = Some(|settings, credentials| {
             let config =
                 Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
-            Ok(Box::new(provider::SetupGuide(Oblivus::unvalidated(config, credentials)?)))
+            Ok(Box::new(guide::SetupGuide(Oblivus::unvalidated(config, credentials)?)))
         });
         oblivus.checked_against = "second-hand notes only";
         oblivus

@@ -72,7 +72,7 @@ impl Oblivus {
         self.client.decode_at(&request, &response, "data")
     }
 
-    async fn read_stocks(&self) -> Result<Stocks> {
+    pub(crate) async fn read_stocks(&self) -> Result<Stocks> {
         self.data(self.call("list stock", Method::GET, &["stock", "list"])).await
     }
 
@@ -235,23 +235,5 @@ impl GpuCloud for Oblivus {
         let call = call.with_header(descriptor(), "cache-control", "no-cache, no-store")?;
         let delete = async { self.check_success(&call, &self.client.send(&call).await?) };
         release_by(self, machine, delete).await
-    }
-}
-
-/// Lists the locations for `stado setup`.
-pub(crate) struct SetupGuide(pub(crate) Oblivus);
-
-#[async_trait]
-impl Guide for SetupGuide {
-    fn descriptor(&self) -> &'static Descriptor {
-        descriptor()
-    }
-
-    async fn choices(&self, key: &str) -> Result<Option<Choices>> {
-        if key != "location" {
-            return Ok(None);
-        }
-        let stocks = self.0.read_stocks().await?;
-        Ok(Some(Choices::some(stocks.sites().into_iter().map(|site| Choice::new(site, "")))))
     }
 }

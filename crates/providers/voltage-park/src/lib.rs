@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![warn(missing_docs)]
 
+mod guide;
 mod provider;
 mod wire;
 
@@ -23,7 +24,7 @@ pub fn descriptor() -> &'static Descriptor {
         park.ssh_user = "user";
         park.guide = Some(|settings, credentials| {
             let config = Config { common: settings.common.clone(), location: None };
-            Ok(Box::new(provider::SetupGuide(VoltagePark::new(config, credentials)?)))
+            Ok(Box::new(guide::SetupGuide(VoltagePark::new(config, credentials)?)))
         });
         park.checked_against = "second-hand notes only";
         park

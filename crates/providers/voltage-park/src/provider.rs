@@ -61,7 +61,7 @@ impl VoltagePark {
         Ok(pages.into_iter().flat_map(|page| page.results).collect())
     }
 
-    async fn locations(&self) -> Result<Vec<Location>> {
+    pub(crate) async fn locations(&self) -> Result<Vec<Location>> {
         self.all("list presets", &["instant", "locations"], |it: &Location| &it.id).await
     }
 
@@ -199,23 +199,5 @@ impl GpuCloud for VoltagePark {
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
         let call = self.machine_request("delete instance", Method::DELETE, machine)?;
         release_by(self, machine, self.client.send(&call)).await
-    }
-}
-
-/// Lists the locations for `stado setup`.
-pub(crate) struct SetupGuide(pub(crate) VoltagePark);
-
-#[async_trait]
-impl Guide for SetupGuide {
-    fn descriptor(&self) -> &'static Descriptor {
-        descriptor()
-    }
-
-    async fn choices(&self, key: &str) -> Result<Option<Choices>> {
-        if key != "location" {
-            return Ok(None);
-        }
-        let locations = self.0.locations().await?;
-        Ok(Some(Choices::some(locations.into_iter().map(|it| Choice::new(it.id, "")))))
     }
 }

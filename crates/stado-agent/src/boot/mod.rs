@@ -2,18 +2,17 @@
 //! container runtime or an SSH session started the agent.
 
 mod login;
+mod python;
 
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use stado_model::Enrolment;
-use stado_protocol::link::AgentJob;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
 
+pub use self::python::PythonInstall;
 use crate::os::process;
-use crate::runtime::{Children, Execution};
 
 /// Some programs close every descriptor up to the limit, so it is not raised further.
 const MAX_FILES: u64 = 1 << 20;
@@ -89,34 +88,6 @@ fn stop_ignoring_signals() {
 pub fn allow_logins() {
     if HostKind::current() == Some(HostKind::Machine) {
         let _ = std::fs::remove_file("/run/nologin");
-    }
-}
-
-/// The background installation of Python's `venv` module, which Debian and Ubuntu ship separately.
-#[derive(Clone)]
-pub struct PythonInstall(watch::Receiver<()>);
-
-impl PythonInstall {
-    /// Jobs that do not need the module run meanwhile.
-    pub fn start(children: &Children) -> Self {
-        let (running, ended) = watch::channel(());
-        if HostKind::current() == Some(HostKind::Machine)
-            && let Ok(mut install) = children.spawn(script(include_str!("python.sh")))
-        {
-            tokio::spawn(async move {
-                let _running = running;
-                install.wait().await;
-            });
-        }
-        Self(ended)
-    }
-
-    /// Waits for the installation if the job may create a virtual environment.
-    pub async fn wait_if_needed_by(&self, spec: &AgentJob) {
-        let is_running = self.0.has_changed().is_ok();
-        if is_running && (spec.setup.is_some() || spec.command.to_string().contains("venv")) {
-            let _ = self.0.clone().changed().await;
-        }
     }
 }
 

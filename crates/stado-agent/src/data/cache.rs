@@ -15,8 +15,8 @@ use stado_content::{ArchiveError, Digest, FIXED_MTIME, Manifest, WholeFile};
 use stado_core::Size;
 use stado_model::Bundle;
 
+use crate::data::error::{BundleKind, DataError, Result, blocking};
 use crate::data::{Download, Downloads};
-use crate::error::{BundleKind, DataError, Result, blocking};
 use crate::os::{self, DiskSpace};
 use crate::util::{dir_entries, lock};
 

@@ -11,8 +11,8 @@ use stado_model::Bundle;
 use stado_protocol::link::ToCoordinator;
 use tokio::sync::{Notify, SetOnce};
 
+use crate::data::error::{BundleKind, DataError, Result};
 use crate::data::{Guard, Scratch};
-use crate::error::{BundleKind, DataError, Result};
 use crate::util::lock;
 
 pub struct Download {

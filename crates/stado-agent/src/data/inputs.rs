@@ -18,7 +18,7 @@ use tokio::sync::Mutex;
 
 use crate::data::Scratch;
 use crate::data::cache::{self, ContentCache, Fetched};
-use crate::error::{DataError, Result, blocking};
+use crate::data::error::{DataError, Result, blocking};
 use crate::util::{hash, walk};
 
 const ACTION: &str = "make the inputs";

@@ -14,8 +14,8 @@ use tokio::net::unix::pipe::Receiver;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
+use crate::data::error::DataError;
 use crate::data::redactor::Redactor;
-use crate::error::DataError;
 use crate::util::lock;
 
 const READ_BYTES: usize = 64 << 10;

@@ -21,13 +21,13 @@ use self::environment::Paths;
 use self::execute::Executed;
 use crate::boot::PythonInstall;
 use crate::data::checkpoint::{Checkpoint, CheckpointDir, LastSave, Saver};
+use crate::data::error::DataError;
 use crate::data::results::{
     CHECKPOINT_FOLDER, CheckpointFiles, Provenance, Sources, WrittenFiles, summary,
 };
 use crate::data::workdir::{CLOCK_TICK, JobFolder, Workdir};
 use crate::data::{AttemptDir, Guard, Log, Scratch, TempDirs, TempPath};
 use crate::environment::Environment;
-use crate::error::DataError;
 use crate::gpu::Gpus;
 use crate::os;
 use crate::runtime::{Launch, Runtime, shell};

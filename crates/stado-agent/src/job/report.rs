@@ -8,8 +8,8 @@ use stado_content::{Destination, Discard};
 use stado_model::{Outcome, Report};
 
 use super::{Control, Job};
+use crate::data::error::{DataError, Result, blocking};
 use crate::data::results::Sources;
-use crate::error::{DataError, Result, blocking};
 
 impl Job {
     /// Packs the results, and deletes the attempt's copies of them unless those are kept.

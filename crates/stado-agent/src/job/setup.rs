@@ -10,9 +10,9 @@ use stado_model::{Command, Outcome, Stage};
 use super::Job;
 use super::environment::Paths;
 use crate::data::AttemptDir;
+use crate::data::error::DataError;
 use crate::data::workdir::{Setup, SetupState, SetupVariables};
 use crate::environment::contains_any;
-use crate::error::DataError;
 
 impl Job {
     /// Waits for the batch's folder, and for its setup to have succeeded.

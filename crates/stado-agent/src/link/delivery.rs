@@ -12,9 +12,9 @@ use stado_model::{AttemptId, Outcome, Report, Transfer};
 use stado_protocol::link::{Chunk, Received, Stream, ToCoordinator};
 
 use crate::data::checkpoint::{Outbox, read_chunk};
+use crate::data::error::DataError;
 use crate::data::results::{SkipReason, summary};
 use crate::data::{AttemptDir, RecordEntry};
-use crate::error::DataError;
 
 #[derive(Default)]
 pub struct Deliveries {

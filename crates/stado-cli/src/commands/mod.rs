@@ -1,24 +1,29 @@
-//! One module for each command, or for a few related small ones. Modules do not import each other.
+//! One module for each command. Modules do not import each other.
 
+pub mod agent;
 pub mod azure;
+pub mod billing;
+pub mod cancel;
 pub mod capabilities;
+pub mod completions;
 pub mod config;
+pub mod coordinator;
 pub mod cost;
 pub mod credentials;
-pub mod daemons;
 pub mod dashboard;
 pub mod demo;
 pub mod doctor;
 pub mod fleet;
-pub mod follow;
 pub mod instances;
+pub mod logs;
 pub mod market;
 pub mod offers;
+pub mod overview;
 pub mod queue;
 pub mod quota;
 pub mod reference;
-pub mod reports;
 pub mod rerun;
+pub mod resources;
 pub mod results;
 pub mod run;
 pub mod setup;
@@ -26,3 +31,4 @@ pub mod ssh;
 pub mod status;
 pub mod token;
 pub mod update;
+pub mod wait;

@@ -9,6 +9,8 @@ mod dashboard;
 mod exec;
 mod fleet;
 mod jobs;
+mod machines;
+mod markets;
 mod metrics;
 mod openapi;
 mod ops;

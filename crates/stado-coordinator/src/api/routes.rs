@@ -10,7 +10,7 @@ use stado_protocol::exec::{ExecInfo, ExecRequest, PortQuery};
 use stado_protocol::*;
 
 use super::jobs::{control, files, rerun, status, submit, uploads};
-use super::{Backend, Leader, cost, exec, fleet, metrics, ops, tokens};
+use super::{Backend, Leader, cost, exec, fleet, machines, markets, metrics, ops, tokens};
 
 pub(super) struct Route<S> {
     pub info: RouteInfo,
@@ -189,10 +189,10 @@ pub(super) fn with_engine() -> Vec<Route<Leader>> {
         route(Method::PUT, "/v1/tables/{sha256}", Submit, uploads::put_table,
             "Store the commands of a batch file, up to 4 GiB")
             .takes(BYTES),
-        route(Method::POST, "/v1/machines/release", Submit, fleet::release,
+        route(Method::POST, "/v1/machines/release", Submit, machines::release,
             "Release the machines that a batch of one's own has left; any other only as an admin")
             .takes(json::<ReleaseRequest>()).returns(json::<Releasing>()),
-        route(Method::POST, "/v1/machines/{machine}/use", Submit, fleet::report_login,
+        route(Method::POST, "/v1/machines/{machine}/use", Submit, machines::report_login,
             "Keep the machine with this number from counting as idle for ten seconds; another's only \
              as an admin"),
         route(Method::POST, "/v1/hosts/{host}", Admin, fleet::change_host,
@@ -200,7 +200,7 @@ pub(super) fn with_engine() -> Vec<Route<Leader>> {
             .takes(json::<FleetRequest>()),
         route(Method::PUT, "/v1/queue", Admin, control::set_queue, "Pause, resume or drain the queue")
             .takes(json::<QueueRequest>()),
-        route(Method::POST, "/v1/markets/{provider}", Admin, fleet::order_listing,
+        route(Method::POST, "/v1/markets/{provider}", Admin, markets::order_listing,
             "List or unlist a host at a marketplace")
             .takes(json::<MarketOrder>()),
         route(Method::PUT, "/v1/tokens/{name}", Admin, tokens::create, "Give a name a token")

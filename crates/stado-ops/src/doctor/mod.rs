@@ -4,6 +4,7 @@
 mod launch;
 mod machines;
 mod providers;
+mod redaction;
 mod renting;
 mod stores;
 

@@ -1,25 +1,23 @@
 //! An attempt's checkpoint: restored before the job starts, and saved as it runs.
 
+mod outbox;
 mod saver;
 mod scan;
 
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::FileExt;
+use std::fs;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use stado_content::unpack_checkpoint;
 use stado_core::Size;
-use stado_model::{AttemptId, Bundle, Transfer};
-use stado_protocol::link::{CHUNK_BYTES, Chunk, Stream};
+use stado_model::Bundle;
 use tokio::sync::Notify;
 
+pub use self::outbox::{Outbox, read_chunk};
 pub use self::saver::{Exit, LastSave, Saver};
 pub use self::scan::CheckpointDir;
+use crate::data::error::{DataError, Result, blocking};
 use crate::data::{AttemptDir, Download, Scratch};
-use crate::error::{DataError, Result, blocking};
-use crate::util::lock;
 
 pub struct Checkpoint {
     pub files: AttemptDir,
@@ -55,69 +53,4 @@ impl Checkpoint {
             .and_then(|()| fs::rename(&draft.path, dir))
             .map_err(DataError::io(ACTION))
     }
-}
-
-/// An attempt's latest packed checkpoint, shared by the job and the link that sends it.
-#[derive(Default, Clone)]
-pub struct Outbox(Arc<Mutex<Option<Upload>>>);
-
-struct Upload {
-    archive: Bundle,
-    file: File,
-    sent: u64,
-}
-
-impl Outbox {
-    /// Replaces any earlier archive, even one that is partly sent.
-    pub fn put(&self, archive: Bundle, file: File) {
-        *lock(&self.0) = Some(Upload { archive, file, sent: 0 });
-    }
-
-    pub fn clear(&self) {
-        *lock(&self.0) = None;
-    }
-
-    pub fn archive(&self) -> Option<Bundle> {
-        lock(&self.0).as_ref().map(|upload| upload.archive.clone())
-    }
-
-    pub fn transfer(&self) -> Transfer {
-        lock(&self.0).as_ref().map_or_else(Transfer::default, |upload| Transfer {
-            done_bytes: upload.sent,
-            total_bytes: upload.archive.bytes,
-        })
-    }
-
-    pub fn is_sent(&self) -> bool {
-        lock(&self.0).as_ref().is_none_or(|upload| upload.sent >= upload.archive.bytes)
-    }
-
-    /// Continues from what the coordinator has received.
-    pub fn resume(&self, received: Option<&(Bundle, u64)>) {
-        if let Some(upload) = &mut *lock(&self.0) {
-            let same = received.filter(|(archive, _)| *archive == upload.archive);
-            upload.sent = same.map_or(0, |(_, bytes)| *bytes);
-        }
-    }
-
-    pub fn next_chunk(&self, attempt: AttemptId) -> Option<Chunk> {
-        let mut slot = lock(&self.0);
-        let upload = slot.as_mut().filter(|upload| upload.sent < upload.archive.bytes)?;
-        let stream = Stream::Checkpoint(attempt, upload.archive.clone());
-        let chunk = read_chunk(stream, &upload.file, &mut upload.sent, upload.archive.bytes);
-        if let Err(error) = &chunk {
-            tracing::warn!("cannot read the checkpoint of {attempt}: {error}");
-            *slot = None;
-        }
-        chunk.ok()
-    }
-}
-
-/// Reads the next chunk of a file, from `sent` up to `end`, and advances `sent`.
-pub fn read_chunk(stream: Stream, file: &File, sent: &mut u64, end: u64) -> io::Result<Chunk> {
-    let offset = *sent;
-    let mut bytes = vec![0; (end - offset).min(CHUNK_BYTES as u64) as usize];
-    file.read_exact_at(&mut bytes, offset)?;
-    *sent += bytes.len() as u64;
-    Ok(Chunk { stream, offset, bytes: bytes.into() })
 }

@@ -14,9 +14,9 @@ use tokio::time::{Instant, sleep};
 
 use super::Checkpoint;
 use super::scan::{self, CheckpointDir, Scan};
+use crate::data::error::{DataError, Result};
 use crate::data::workdir::CLOCK_TICK;
 use crate::data::{Log, RecordEntry};
-use crate::error::{DataError, Result};
 use crate::runtime::Execution;
 
 /// The time between polls of the folder, and so the least time that it must stay unchanged.

@@ -23,9 +23,9 @@ use self::setup::TemplateId;
 pub use self::setup::{Setup, SetupState, SetupVariables};
 pub use self::snapshot::{CLOCK_TICK, PYCACHE, is_environment};
 use crate::data::cache::ContentCache;
+use crate::data::error::{DataError, Result, blocking};
 use crate::data::inputs::Inputs;
 use crate::data::{AgentDir, Downloads, Scratch, TempPath, agent_dir};
-use crate::error::{DataError, Result, blocking};
 use crate::util::dir_entries;
 
 const EVICTION_INTERVAL: Duration = Duration::from_hours(1);

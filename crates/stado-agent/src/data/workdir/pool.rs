@@ -21,8 +21,8 @@ use super::relocate::Relocation;
 use super::setup::{TEMPLATE_FOLDER, TemplateId};
 use super::snapshot::{Changes, Entry, PYCACHE, Snapshot, Stamps};
 use crate::data::TempPath;
+use crate::data::error::{DataError, Result, blocking};
 use crate::data::results::WrittenFiles;
-use crate::error::{DataError, Result, blocking};
 use crate::os::{self, DiskSpace};
 use crate::util::lock;
 

@@ -3,6 +3,8 @@
 #![cfg_attr(not(feature = "azure"), allow(dead_code))]
 
 #[cfg(feature = "azure")]
+mod browser;
+#[cfg(feature = "azure")]
 mod deployment;
 
 use anyhow::Result;

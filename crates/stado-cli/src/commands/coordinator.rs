@@ -1,17 +1,14 @@
-//! `stado coordinator` and `stado agent`: the long-running processes.
+//! `stado coordinator`: runs or stops the coordinator, or prints its certificate.
 
-use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use clap::{Args, Subcommand};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, setsid};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
-use stado_agent::{AgentError, Route};
 use stado_client::routes;
-use stado_coordinator::{Coordinator, Lifetime, agent_command};
+use stado_coordinator::{Coordinator, Lifetime};
 
 use crate::context::Context;
+use crate::daemon::{logs_json, start_daemon};
 use crate::jobs::unattended;
 use crate::signals::Signals;
 
@@ -92,52 +89,4 @@ fn raise_open_file_limit() {
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, maximum }) {
         tracing::debug!("cannot raise the limit on open files: {error}");
     }
-}
-
-#[derive(Args)]
-pub struct AgentCommand {
-    /// Serve a rented machine, from the folder that its startup script made. Without this, the
-    /// agent serves this host's coordinator, which otherwise starts one itself
-    #[arg(long, value_name = "DIR")]
-    enrolled: Option<PathBuf>,
-    /// Detach from the terminal, and exit quietly if an agent is already running
-    #[arg(long, hide = true)]
-    background: bool,
-    /// The environment contains nothing that a job may not see
-    #[arg(long, hide = true)]
-    keep_environment: bool,
-}
-
-impl AgentCommand {
-    pub async fn run(self, context: &Context) -> Result<()> {
-        // This host's agent shares its coordinator's log.
-        start_daemon(self.background, self.background && logs_json(context));
-        let (folder, route) = match self.enrolled {
-            Some(folder) => (std::path::absolute(folder)?, Route::Enrolled),
-            None => {
-                let home = context.home()?;
-                home.create_for_coordinator()?;
-                if !self.keep_environment {
-                    return Err(agent_command(home).exec()).context("cannot start the agent");
-                }
-                (home.agent(), Route::Socket(home.socket()))
-            }
-        };
-        match stado_agent::run(folder, route).await {
-            Err(AgentError::AlreadyRunning) if self.background => Ok(()),
-            result => Ok(result?),
-        }
-    }
-}
-
-fn start_daemon(background: bool, logs_json: bool) {
-    if background {
-        // Leave the terminal. This fails only if the process already leads its own group.
-        let _ = setsid();
-    }
-    crate::logging::start(logs_json);
-}
-
-fn logs_json(context: &Context) -> bool {
-    context.profile().is_ok_and(|profile| profile.coordinator.log_format == "json")
 }

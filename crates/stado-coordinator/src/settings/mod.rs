@@ -1,18 +1,19 @@
-//! Builds the engine's policy and the vendors' adapters from the profile, the quota overlay and
-//! the credentials. All three are read again at each tick, and before a request that depends on them.
+//! Builds the engine's policy from the profile, the quota overlay and the credentials. All three
+//! are read again at each tick, and before a request that depends on them.
+
+mod vendors;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use stado_config::agent_build::{self, AgentBuild};
-use stado_config::{CredentialStore, Environment, Profile, ProfileSource};
+use stado_config::{Environment, Profile, ProfileSource};
+use stado_core::Descriptor;
 use stado_core::descriptor::Boots;
-use stado_core::registry::{Admitted, Registry};
-use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, marketplace};
+use stado_core::registry::Registry;
 use stado_engine::startup::Route;
-use stado_engine::{ConfigError, Limits, Policy, VendorPolicy};
+use stado_engine::{ConfigError, Limits, Policy};
 use stado_model::JobSpec;
 use stado_protocol::Token;
 use stado_protocol::link::own_login;
@@ -20,10 +21,11 @@ use stado_vault::{EncryptionKey, JobSecrets, Store};
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
+use self::vendors::CachedAdapter;
 use crate::listeners::Listeners;
-use crate::providers::accounts::{account_digest, digest};
+use crate::providers::Adapters;
+use crate::providers::accounts::digest;
 use crate::providers::credentials::Credentials;
-use crate::providers::{Adapter, Adapters};
 use crate::secrets::shared_key;
 use crate::shared::SharedResources;
 use crate::state::{AgentSettings, AppState, Input};
@@ -53,11 +55,6 @@ pub(crate) struct Settings {
     listeners: Arc<Listeners>,
     wants_agent: watch::Sender<bool>,
     pub may_keep_awake: watch::Sender<bool>,
-}
-
-struct CachedAdapter {
-    settings: ProviderSettings,
-    adapter: Option<Arc<Adapter>>,
 }
 
 impl Settings {
@@ -232,83 +229,6 @@ impl Settings {
         self.may_keep_awake.send_replace(profile.coordinator.keep_awake);
         self.wants_agent.send_replace(policy.uses_this_host());
         (policy, adapters)
-    }
-
-    fn vendor_policy(
-        &mut self,
-        admitted: &Admitted,
-        current: Result<ProviderSettings, ConfigError>,
-        route: &Result<Route, ConfigError>,
-    ) -> VendorPolicy {
-        let descriptor = admitted.descriptor();
-        let last_good = || self.cached.get(descriptor.id).map(|cached| cached.settings.clone());
-        let settings = current.clone().or_else(|problem| last_good().ok_or(problem));
-        let account = match &settings {
-            Ok(settings) => self.build_adapter(admitted, settings),
-            Err(problem) => Err(problem.clone()),
-        };
-        let settings = settings.unwrap_or_default();
-        let route = route.as_ref().ok().map(|route| (&route.address, &route.agent_build));
-        let Profile { machines, coordinator, .. } = &self.profile;
-        let boot = (&settings.values, route, coordinator.listen, machines.boot_timeout);
-        let ssh_user =
-            descriptor.ssh_user_setting.and_then(|key| settings.values.get(key)?.as_str());
-        let host = settings.values.get(marketplace::HOST_SETTING).filter(|_| descriptor.sells);
-        let metadata_service = settings.common.identity_endpoint.address(descriptor);
-        VendorPolicy {
-            descriptor,
-            metadata_service,
-            ssh_user: ssh_user.unwrap_or(descriptor.ssh_user).to_owned(),
-            sold_host: host.and_then(|host| host.as_str()).map(str::to_lowercase),
-            offers: settings.offers(descriptor).unwrap_or_else(|_| descriptor.offers.clone()),
-            account,
-            misconfigured: (self.profile.retention_notice(descriptor.id).map(ConfigError::new))
-                .or(current.err())
-                .or_else(|| self.credentials.current(descriptor).refusal().map(ConfigError::new)),
-            boot_settings: digest(&boot),
-            launch_interval: settings.common.launch_interval.unwrap_or(descriptor.launch_interval),
-        }
-    }
-
-    /// Rebuilds the adapter if its settings or credential have changed, and returns its account. A
-    /// failure is retried at the next reload.
-    fn build_adapter(
-        &mut self,
-        admitted: &Admitted,
-        settings: &ProviderSettings,
-    ) -> Result<String, ConfigError> {
-        let descriptor = admitted.descriptor();
-        let earlier = self
-            .cached
-            .insert(descriptor.id, CachedAdapter { settings: settings.clone(), adapter: None });
-        let store = self.credentials.store();
-        let advice = match self.profile.credential_store {
-            CredentialStore::Builtin | CredentialStore::Skarbiec => "",
-            CredentialStore::Env => {
-                ", then run `stado coordinator stop`, since a running coordinator keeps the \
-                 environment that it started in"
-            }
-        };
-        let credential = self.credentials.current(descriptor).credential;
-        let account = account_digest(descriptor, settings, &credential);
-        let account = account.map_err(|problem| ConfigError::new(format!("{problem}{advice}")))?;
-        let unchanged =
-            earlier.filter(|cached| cached.settings == *settings).and_then(|cached| cached.adapter);
-        let adapter = match unchanged.filter(|old| old.account == account && old.logins == *store) {
-            Some(adapter) => adapter,
-            None => {
-                let provider = admitted.build(settings, Arc::new(credential));
-                let provider = provider.map_err(ConfigError::new)?;
-                let image = settings
-                    .values
-                    .get("image")
-                    .and_then(|image| image.as_str())
-                    .map(str::to_owned);
-                Arc::new(Adapter::new(provider, account.clone(), image, store.clone()))
-            }
-        };
-        self.cached.entry(descriptor.id).and_modify(|cached| cached.adapter = Some(adapter));
-        Ok(account)
     }
 
     /// A bucket that is down must not keep a coordinator from releasing machines, so a failure here

@@ -1,16 +1,10 @@
-//! The reports behind `resources`, `overview` and `billing`. A provider that could not be read is
-//! never shown as empty.
+//! The report behind `resources`. A provider that could not be read is never shown as empty.
 
 use std::collections::BTreeSet;
 
 use futures_util::future::{join, join_all};
-use jiff::Timestamp;
-use stado_core::account::{Figure, Subject};
 use stado_core::registry::LOCAL;
-use stado_protocol::{
-    ApiError, AssetRow, Billing, ComputeRow, FleetOverview, JobsOverview, ListingState, Overview,
-    Partial, Resources, SpendReport, Statement, WaitingBatch,
-};
+use stado_protocol::{ApiError, AssetRow, ComputeRow, ListingState, Partial, Resources};
 
 use crate::inventory::{Access, Listing};
 use crate::{Operator, Result};
@@ -39,7 +33,7 @@ impl Operator {
     }
 
     /// A row for each provider that is enabled or fenced, or that has a machine.
-    fn compute_rows(&self, listing: &Listing, only: Option<&str>) -> Vec<ComputeRow> {
+    pub(crate) fn compute_rows(&self, listing: &Listing, only: Option<&str>) -> Vec<ComputeRow> {
         let selection = &self.profile.selection;
         let configured = selection.enabled.iter().chain(&selection.disabled).copied();
         let in_use = listing.machines.iter().map(|machine| &*machine.instance.provider);
@@ -72,49 +66,5 @@ impl Operator {
         let failure = read.as_ref().err().cloned().map(ApiError::from);
         let error = failure.as_ref().map(ToString::to_string);
         Some((AssetRow { provider: provider.to_owned(), state, assets: read.ok(), error }, failure))
-    }
-
-    pub async fn overview(&self, coordinator_running: bool) -> Result<Partial<Overview>> {
-        let (listing, quota) = join(self.listing(None, Access::Normal), self.quota(None)).await;
-        let listing = listing?;
-        let fleet = FleetOverview {
-            providers: self.compute_rows(&listing, None),
-            hosts: self.hosts(coordinator_running).await?.hosts,
-        };
-        let (quota, warnings, quota_error) = match quota {
-            Ok(mut report) => {
-                report.quotas.retain(|row| self.profile.selection.check(&row.provider).is_ok());
-                (Some(report.quotas), report.warnings, None)
-            }
-            Err(error) => (None, vec![error.message.clone()], Some(error)),
-        };
-        let store = self.store().await?;
-        let live = store.live().await.map_err(ApiError::broken)?;
-        let counts = store.counts().await.map_err(ApiError::broken)?;
-        let batches = live.batches.into_iter();
-        let waiting =
-            batches.filter_map(|it| Some(WaitingBatch { batch: it.id, reason: it.waiting? }));
-        let jobs = JobsOverview { counts, queue: live.controls.queue, waiting: waiting.collect() };
-        let now = Timestamp::now();
-        let horizon = SpendReport::horizon(now);
-        let billed = store.machines_billed_after(horizon).await.map_err(ApiError::broken)?;
-        let spend = SpendReport::new(&billed, self.profile.budgets, now).now;
-        let overview = Overview { coordinator_running, jobs, fleet, quota, spend, warnings };
-        Ok(Partial::new(overview, listing.first_error().or(quota_error)))
-    }
-
-    /// Reads one provider, or all enabled ones concurrently.
-    pub async fn billing(&self, only: Option<&str>) -> Result<Billing> {
-        let statements = self.vendors(only)?.into_iter().map(|id| self.statement(id));
-        Ok(Billing { providers: join_all(Vec::from_iter(statements)).await })
-    }
-
-    async fn statement(&self, provider: &str) -> Statement {
-        let figures = match self.adapter(provider).map(|adapter| adapter.billing) {
-            Ok(Some(billing)) => billing.figures().await,
-            Ok(None) => Vec::new(),
-            Err(error) => vec![Figure::unknown(Subject::Health, "account", error)],
-        };
-        Statement { provider: provider.to_owned(), figures }
     }
 }
