@@ -63,7 +63,7 @@ async fn handle(
     } else {
         let has_leader = session.has_leader().await;
         let role = if has_leader { CoordinatorRole::Leader } else { CoordinatorRole::None };
-        serde_json::to_vec(&Health::ok(role)).map(Bytes::from).map_err(ApiError::broken)
+        serde_json::to_vec(&Health::ok(role)).map(Bytes::from).map_err(ApiError::internal)
     };
     let headers = [(CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
     match body {

@@ -36,7 +36,7 @@ impl LocalDeployment {
         if let Err(ClientError::Api(error)) = socket.call(&routes::STOP, &()).await {
             return Err(error);
         }
-        let lock = File::open(self.home.coordinator_lock()).map_err(ApiError::broken)?;
+        let lock = File::open(self.home.coordinator_lock()).map_err(ApiError::internal)?;
         let deadline = Instant::now() + START_TIMEOUT;
         // A command that waits for jobs may already have started the next one.
         while lock.try_lock().is_err() && !self.has_coordinator().await {
@@ -53,7 +53,7 @@ impl LocalDeployment {
             return Err(error.clone());
         }
         self.home.create_for_coordinator().map_err(ApiError::misconfigured)?;
-        let failed = |error| ApiError::broken(format!("cannot start a coordinator: {error}"));
+        let failed = |error| ApiError::internal(format!("cannot start a coordinator: {error}"));
         let mut child = Command::new(std::env::current_exe().map_err(failed)?)
             .args(["coordinator", "--background", "--json"])
             .env("STADO_HOME", self.home.root())

@@ -70,7 +70,7 @@ impl Client {
     fn local(builder: reqwest::ClientBuilder, transport: Transport) -> Result<Self, ApiError> {
         // Root certificates take longer to load than a command takes to run.
         let builder = builder.tls_certs_only([]).no_proxy().redirect(Policy::none());
-        let http = builder.build().map_err(ApiError::broken)?;
+        let http = builder.build().map_err(ApiError::internal)?;
         Ok(Self { http, origin: "http://stado".to_owned(), transport })
     }
 
@@ -81,7 +81,7 @@ impl Client {
         let verifier = PinnedCertificate { pin: token.pin.clone(), algorithms };
         let tls = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
-            .map_err(ApiError::broken)?
+            .map_err(ApiError::internal)?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier))
             .with_no_client_auth();
@@ -92,7 +92,7 @@ impl Client {
         if ["127.", "localhost:", "[::1]"].iter().any(|it| address.starts_with(it)) {
             builder = builder.no_proxy();
         }
-        let http = builder.build().map_err(ApiError::broken)?;
+        let http = builder.build().map_err(ApiError::internal)?;
         Ok(Self { http, origin: format!("https://{address}"), transport: Transport::Tls(token) })
     }
 

@@ -95,7 +95,7 @@ impl Session {
             progress(UploadEvent::Stored(stored));
             window.clear();
         }
-        let root = splitting.await.map_err(ApiError::broken)?.map_err(ApiError::refused)?;
+        let root = splitting.await.map_err(ApiError::internal)?.map_err(ApiError::refused)?;
         Ok((root, changed))
     }
 }
@@ -128,7 +128,7 @@ async fn send_part(api: &Client, part: &Part, offset: u64, progress: &OnEvent) -
     }
     Err(ClientError::Api(match &part.body {
         Body::File(path) => ApiError::refused(ArchiveError::Changed(path.clone())),
-        Body::Bytes(_) => ApiError::broken("a part was damaged on its way; submit again"),
+        Body::Bytes(_) => ApiError::internal("a part was damaged on its way; submit again"),
     }))
 }
 

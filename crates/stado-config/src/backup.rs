@@ -33,7 +33,7 @@ impl Backup {
     }
 
     /// Removes the settings that the user has changed, so that their old values cannot return.
-    pub fn forget(home: &Home, is_changed: impl Fn(&str) -> bool) -> Result<()> {
+    pub fn remove_settings(home: &Home, is_changed: impl Fn(&str) -> bool) -> Result<()> {
         let path = home.settings_backup();
         if !path.exists() {
             return Ok(());

@@ -7,7 +7,7 @@ use stado_core::text::nearest;
 use crate::Problem;
 use crate::declare::Declaration;
 use crate::sections::{STADO_SETTINGS, VendorCommon, VendorIdentity};
-use crate::text::fold;
+use crate::text::normalize;
 use crate::value_type::ValueType;
 
 /// The key of the file's format version, which is not a setting.
@@ -22,7 +22,7 @@ pub struct Setting {
     /// The id of the vendor whose section contains it.
     pub(crate) vendor: Option<&'static str>,
     pub(crate) required: bool,
-    folded_path: String,
+    normalized_path: String,
 }
 
 impl Setting {
@@ -43,7 +43,7 @@ impl Setting {
             None => (key.to_owned(), format!("STADO_{}", key.to_uppercase().replace('.', "_"))),
         };
         Self {
-            folded_path: fold(&path),
+            normalized_path: normalize(&path),
             path,
             variables: declared.variables.iter().map(|&v| v.to_owned()).chain([variable]).collect(),
             declared,
@@ -73,20 +73,20 @@ impl<'a> Catalog<'a> {
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&Setting> {
-        let folded = self.fold(name);
-        self.settings.iter().find(|setting| setting.folded_path == folded)
+        let normalized = self.normalize(name);
+        self.settings.iter().find(|setting| setting.normalized_path == normalized)
     }
 
     /// The form that all spellings of a path share, provider aliases included.
-    pub(crate) fn fold(&self, name: &str) -> String {
+    pub(crate) fn normalize(&self, name: &str) -> String {
         let (section, rest) = name.split_at(section_of(name).len());
-        fold(self.registry.find(section).unwrap_or(section)) + &fold(rest)
+        normalize(self.registry.find(section).unwrap_or(section)) + &normalize(rest)
     }
 
     /// The settings inside the section `name`.
     pub(crate) fn section(&self, name: &str) -> impl Iterator<Item = &Setting> {
-        let prefix = self.fold(name) + ".";
-        self.settings.iter().filter(move |setting| setting.folded_path.starts_with(&prefix))
+        let prefix = self.normalize(name) + ".";
+        self.settings.iter().filter(move |setting| setting.normalized_path.starts_with(&prefix))
     }
 
     /// Whether `name` is in the section of a provider that this build lacks.
@@ -96,25 +96,25 @@ impl<'a> Catalog<'a> {
     }
 
     fn explain_unknown(&self, name: &str) -> Problem {
-        if fold(name) == VERSION_KEY {
+        if normalize(name) == VERSION_KEY {
             return Problem::VersionAsSetting(name.to_owned());
         }
         let section = section_of(name);
-        let key = fold(key_of(name));
+        let key = normalize(key_of(name));
         match self.registry.descriptor(section) {
             Err(refusal @ Refusal::LeftOut(_)) => return refusal.into(),
-            Ok(vendor) if vendor.credential_fields.iter().any(|field| fold(field) == key) => {
+            Ok(vendor) if vendor.credential_fields.iter().any(|field| normalize(field) == key) => {
                 let role = vendor.credential_role();
                 return Problem::CredentialAsSetting { name: name.to_owned(), role };
             }
             _ => {}
         }
         // Suggest a similar path, or else the same key in another section.
-        let paths = || self.settings.iter().map(|setting| setting.folded_path.as_str());
-        let similar = nearest(&self.fold(name), paths());
+        let paths = || self.settings.iter().map(|setting| setting.normalized_path.as_str());
+        let similar = nearest(&self.normalize(name), paths());
         let similar = similar.or_else(|| paths().find(|path| key_of(path) == key));
         let siblings: Vec<_> = self.section(section).map(|setting| setting.path.as_str()).collect();
-        let hint = match self.settings.iter().find(|s| Some(&*s.folded_path) == similar) {
+        let hint = match self.settings.iter().find(|s| Some(&*s.normalized_path) == similar) {
             Some(setting) => format!("did you mean `{}`?", setting.path),
             None if siblings.is_empty() => "`stado config show` lists them".to_owned(),
             None => format!("its section has {}", siblings.join(", ")),

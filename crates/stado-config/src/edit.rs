@@ -20,8 +20,7 @@ pub struct Editor<'a> {
 }
 
 impl<'a> Editor<'a> {
-    /// Refuses a file that cannot be edited: a name that this build does not know may be right in
-    /// a later format.
+    /// Fails if the file is unreadable, or has a newer format version than this build knows.
     pub fn new(source: ProfileSource<'a>) -> Result<Self> {
         let file = ProfileFile::locate(source)?;
         file.read_unless_empty().map_err(|problem| problem.in_file(&file.path))?;
@@ -32,7 +31,7 @@ impl<'a> Editor<'a> {
         &self.file.path
     }
 
-    /// Writes a profile that enables nothing, unless there is one that is not an empty file.
+    /// Writes a profile that enables nothing, unless a non-empty one exists.
     /// Returns whether it wrote.
     pub fn init(&self) -> Result<bool> {
         self.edit(ProfileFile::read_unless_empty, |root| {
@@ -43,8 +42,8 @@ impl<'a> Editor<'a> {
         })
     }
 
-    /// Saves `value`, read as JSON or else as text, in place of every spelling of the setting. A
-    /// relative path starts at the working folder. Returns what was saved.
+    /// Saves `value`, read as JSON or else as text, replacing the setting in whatever case or
+    /// alias the file has it. A relative path starts at the working folder. Returns what was saved.
     pub fn set(&self, name: &str, value: &str) -> Result<Entry> {
         let value = match text::parse_json(value.as_bytes()) {
             // A number stays as it was written: 24.10 may be the name of an image.
@@ -53,7 +52,7 @@ impl<'a> Editor<'a> {
         };
         let entry = self.validate(name, &value)?;
         self.save(std::slice::from_ref(&entry))?;
-        Backup::forget(self.source.home, |path| path == entry.path)?;
+        Backup::remove_settings(self.source.home, |path| path == entry.path)?;
         Ok(entry)
     }
 
@@ -75,7 +74,7 @@ impl<'a> Editor<'a> {
     pub fn save(&self, entries: &[Entry]) -> Result<()> {
         let change = |root: &mut Object| {
             entries.iter().try_for_each(|Entry { path, value, .. }| {
-                self.remove(root, "", &self.catalog.fold(path));
+                self.remove(root, "", &self.catalog.normalize(path));
                 if value.is_null() { Ok(()) } else { self.insert(root, path, value.clone()) }
             })
         };
@@ -86,20 +85,20 @@ impl<'a> Editor<'a> {
     /// Removes a setting or a section, known or not. Returns whether the file had it.
     pub fn unset(&self, name: &str) -> Result<bool> {
         let is_section = self.catalog.section(name).next().is_some();
-        let target = self.catalog.fold(name);
+        let target = self.catalog.normalize(name);
         let removed = self.edit(ProfileFile::read, |root| {
             if !self.remove(root, "", &target) && !is_section {
                 self.catalog.find(name)?;
             }
             Ok(())
         })?;
-        Backup::forget(self.source.home, |path| self.is_within(path, &target))?;
+        Backup::remove_settings(self.source.home, |path| self.is_within(path, &target))?;
         Ok(removed)
     }
 
-    /// Whether `name` is at or under the folded path `target`.
+    /// Whether `name` is at or under the normalized path `target`.
     fn is_within(&self, name: &str, target: &str) -> bool {
-        format!("{}.", self.catalog.fold(name)).starts_with(&format!("{target}."))
+        format!("{}.", self.catalog.normalize(name)).starts_with(&format!("{target}."))
     }
 
     /// Applies `change` to what `read` returns. Returns whether the file changed.
@@ -130,7 +129,7 @@ impl<'a> Editor<'a> {
         Ok(true)
     }
 
-    /// Removes all that is at or under the folded path `target`, and the sections this empties.
+    /// Removes all that is at or under the normalized path `target`, and the sections this empties.
     fn remove(&self, object: &mut Object, prefix: &str, target: &str) -> bool {
         let mut removed = false;
         object.retain(|key, value| {
@@ -153,8 +152,9 @@ impl<'a> Editor<'a> {
         let mut start = 0;
         for (end, _) in path.match_indices('.') {
             let name = &path[start..end];
-            let folded = self.catalog.fold(name);
-            let existing = object.keys().find(|key| self.catalog.fold(key) == folded).cloned();
+            let normalized = self.catalog.normalize(name);
+            let existing =
+                object.keys().find(|key| self.catalog.normalize(key) == normalized).cloned();
             let inner = object.entry(existing.as_deref().unwrap_or(name)).or_insert(Value::Null);
             if inner.is_null() {
                 *inner = json!({});

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use stado_core::text::parse_json;
 
 use crate::catalog::VERSION_KEY;
-use crate::text::{decode, fold, is_blank, parse_count, scalar};
+use crate::text::{decode, is_blank, normalize, parse_count, scalar};
 use crate::value_type::ValueParser;
 use crate::{Catalog, Cause, ConfigError, Problem, ProfileSource, durable};
 
@@ -46,11 +46,11 @@ impl ProfileFile {
             return Err(Problem::NotObject);
         };
         for (key, version) in &root {
-            if fold(key) == VERSION_KEY && !is_blank(version) {
+            if normalize(key) == VERSION_KEY && !is_blank(version) {
                 check_version(version, FORMAT_VERSION)?;
             }
         }
-        root.retain(|key, _| fold(key) != VERSION_KEY);
+        root.retain(|key, _| normalize(key) != VERSION_KEY);
         Ok(Some(root))
     }
 

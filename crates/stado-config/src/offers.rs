@@ -8,7 +8,7 @@ use stado_core::text::{parse_json, suggestion};
 use stado_core::{Accelerator, Invalid, Money, Offer, Size};
 
 use crate::Problem;
-use crate::text::{exact_size, fold, is_blank, parse_count, scalar};
+use crate::text::{exact_size, is_blank, normalize, parse_count, scalar};
 
 const KEYS: [&str; 7] = ["instance_type", "accelerator", "vram", "gpus", "cpus", "memory", "price"];
 
@@ -67,7 +67,7 @@ fn fields(item: &Value) -> Result<Fields, Problem> {
     let object = item.as_object().ok_or(Problem::OfferNotObject)?;
     let mut fields = Fields::new();
     for (name, value) in object.iter().filter(|(_, value)| !is_blank(value)) {
-        let Some(key) = KEYS.into_iter().find(|key| fold(key) == fold(name)) else {
+        let Some(key) = KEYS.into_iter().find(|key| normalize(key) == normalize(name)) else {
             let hint = suggestion(name, KEYS);
             return Err(Problem::UnknownField { name: name.clone(), hint, fields: &KEYS });
         };

@@ -15,7 +15,7 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Problem> {
 }
 
 /// Removes letter case and word separators, so that `idleTimeout` equals `idle_timeout`.
-pub fn fold(key: &str) -> String {
+pub fn normalize(key: &str) -> String {
     let letters = key.chars().filter(|c| !c.is_whitespace() && !matches!(c, '_' | '-'));
     letters.map(|c| c.to_ascii_lowercase()).collect()
 }

@@ -80,12 +80,13 @@ impl Coordinator {
             (None, Some(HeldLease::permanent(lease)))
         };
         let deployment = store.deployment().await.map_err(store_error)?;
-        let deployment = deployment.ok_or_else(|| ApiError::broken("the database was emptied"))?;
+        let deployment =
+            deployment.ok_or_else(|| ApiError::internal("the database was emptied"))?;
 
         let threads = available_parallelism().map_or(1, usize::from).min(MAX_WORKER_THREADS);
         let runtime = Builder::new_multi_thread().worker_threads(threads).enable_all().build();
         let runtime = runtime.map_err(|error| {
-            ApiError::broken(format!("cannot start the worker threads: {error}"))
+            ApiError::internal(format!("cannot start the worker threads: {error}"))
         })?;
         let workers = runtime.handle().clone();
         let _workers = WorkerRuntime(Some(runtime));
@@ -192,7 +193,7 @@ impl Drop for WorkerRuntime {
 /// Waits for a coordinator that is starting or stopping, and refuses if one is running.
 async fn lock_home(home: &Home) -> Result<File> {
     let path = home.coordinator_lock();
-    let failed = |error| ApiError::broken(format!("cannot lock {}: {error}", path.display()));
+    let failed = |error| ApiError::internal(format!("cannot lock {}: {error}", path.display()));
     let mut file = File::options().create(true).append(true).open(&path).map_err(failed)?;
     let deadline = Instant::now() + LOCK_TIMEOUT;
     loop {

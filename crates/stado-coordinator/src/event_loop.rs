@@ -186,7 +186,7 @@ impl EventLoop {
             self.state.stop.run_until_cancelled(sleep(COMMIT_RETRY_INTERVAL)).await;
             result = self.driver.commit().await;
         }
-        result.map_err(ApiError::broken)
+        result.map_err(ApiError::internal)
     }
 
     fn run_effect(&mut self, effect: Effect) {

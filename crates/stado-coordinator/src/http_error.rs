@@ -41,7 +41,7 @@ impl From<StoreError> for HttpError {
 
 impl From<std::io::Error> for HttpError {
     fn from(error: std::io::Error) -> Self {
-        ApiError { retryable: Objects::is_outage(&error), ..ApiError::broken(error) }.into()
+        ApiError { retryable: Objects::is_outage(&error), ..ApiError::internal(error) }.into()
     }
 }
 

@@ -19,7 +19,7 @@ pub(crate) fn new_deployment(mark: Option<&Mark>) -> Result<Deployment> {
         None => Mark::from_random(u32::from_le_bytes(random_bytes()?)),
     };
     let made = rcgen::generate_simple_self_signed([Enrolment::SERVER_NAME.to_owned()]);
-    let made = made.map_err(ApiError::broken)?;
+    let made = made.map_err(ApiError::internal)?;
     Ok(Deployment {
         mark: mark.to_string(),
         namespace: hex::encode(random_bytes::<4>()?),
@@ -30,11 +30,11 @@ pub(crate) fn new_deployment(mark: Option<&Mark>) -> Result<Deployment> {
 }
 
 pub(crate) fn certificate(deployment: &Deployment) -> Result<CertificateDer<'static>> {
-    Ok(BASE64.decode(&deployment.certificate).map_err(ApiError::broken)?.into())
+    Ok(BASE64.decode(&deployment.certificate).map_err(ApiError::internal)?.into())
 }
 
 pub(crate) fn private_key(deployment: &Deployment) -> Result<PrivatePkcs8KeyDer<'static>> {
-    Ok(BASE64.decode(&deployment.certificate_key).map_err(ApiError::broken)?.into())
+    Ok(BASE64.decode(&deployment.certificate_key).map_err(ApiError::internal)?.into())
 }
 
 /// The certificate's hash, as it appears in tokens.
@@ -44,6 +44,6 @@ pub(crate) fn token_pin(deployment: &Deployment) -> Result<String> {
 
 /// The public key's hash, as curl's `--pinnedpubkey` takes it.
 pub(crate) fn pin(deployment: &Deployment) -> Result<String> {
-    let key = KeyPair::try_from(&private_key(deployment)?).map_err(ApiError::broken)?;
+    let key = KeyPair::try_from(&private_key(deployment)?).map_err(ApiError::internal)?;
     Ok(BASE64.encode(digest::digest(&digest::SHA256, &key.subject_public_key_info())))
 }

@@ -172,7 +172,7 @@ fn tls_acceptor(deployment: &Deployment) -> Result<TlsAcceptor> {
     let config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
         .with_safe_default_protocol_versions()
         .and_then(|config| config.with_no_client_auth().with_single_cert(chain, key));
-    Ok(Arc::new(config.map_err(ApiError::broken)?).into())
+    Ok(Arc::new(config.map_err(ApiError::internal)?).into())
 }
 
 /// Server-side TLS over the connections of the public port or of the tunnels.

@@ -78,7 +78,7 @@ pub(crate) enum Input {
     Event(Event),
     Policy(Box<Policy>, Adapters),
     Request(Request, oneshot::Sender<Result<Reply, Rejection>>),
-    /// An agent's greeting, with its link and the queue for the orders to it.
+    /// An agent's `Hello`, with its link and the queue for the orders to it.
     Hello(Event, LinkId, mpsc::UnboundedSender<Order>),
 }
 

@@ -160,7 +160,7 @@ fn origin(text: &str) -> Option<Url> {
 pub struct Endpoint(Url);
 
 impl Endpoint {
-    pub(crate) fn is_plain(&self) -> bool {
+    pub(crate) fn is_plain_http(&self) -> bool {
         self.0.scheme() == "http"
     }
 
@@ -172,7 +172,7 @@ impl Endpoint {
         }
     }
 
-    pub(crate) fn redirect(&self, url: &Url) -> Url {
+    pub(crate) fn rewrite_url(&self, url: &Url) -> Url {
         let mut redirected = self.0.clone();
         redirected.set_path(url.path());
         redirected.set_query(url.query());
@@ -187,7 +187,7 @@ impl FromStr for Endpoint {
         let endpoint = origin(text).map(Self).ok_or_else(|| {
             Invalid("write a scheme, host and port alone, such as https://example.com:8443".into())
         })?;
-        if endpoint.is_plain() && !endpoint.is_loopback() {
+        if endpoint.is_plain_http() && !endpoint.is_loopback() {
             return Err(Invalid("plain HTTP would expose the credential; use https".into()));
         }
         Ok(endpoint)

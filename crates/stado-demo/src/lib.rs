@@ -44,7 +44,7 @@ pub struct Summary {
 /// Calls `print` with a line for each thing that happens. Nothing is left behind, also when
 /// `interrupted` ends it early.
 pub async fn run(print: impl Fn(&str), interrupted: impl Future<Output = ()>) -> Result<Summary> {
-    let folder = tempfile::tempdir().map_err(ApiError::broken)?;
+    let folder = tempfile::tempdir().map_err(ApiError::internal)?;
     let home = Home::at(folder.path().join("home"));
     let vendors = vendors::all();
     let coordinator = start_coordinator(&home, &vendors).await?;
@@ -68,7 +68,7 @@ pub async fn run(print: impl Fn(&str), interrupted: impl Future<Output = ()>) ->
 
 async fn start_coordinator(home: &Home, vendors: &[DemoVendor]) -> Result<Coordinator> {
     let free_port = TcpListener::bind("127.0.0.1:0").and_then(|listener| listener.local_addr());
-    let address = free_port.map_err(ApiError::broken)?;
+    let address = free_port.map_err(ApiError::internal)?;
     let ids: Vec<_> = vendors.iter().map(|vendor| vendor.descriptor.id).collect();
     let environment = Environment::from_iter([
         ("WC_PROVIDERS", ids.join(",")),
@@ -111,7 +111,7 @@ async fn run_sweep(
             placement: Some(Placement::Cheapest),
             ..JobSpec::new(Command::Shell(JOB.to_owned()))
         },
-        range: JOBS.parse().map_err(ApiError::broken)?,
+        range: JOBS.parse().map_err(ApiError::internal)?,
         limits: BatchLimits { budget: Some(vendors::BUDGET), ..BatchLimits::default() },
         secrets: Default::default(),
         profile: None,
@@ -130,7 +130,7 @@ async fn run_sweep(
         let status = client.call(&routes::progress(sweep), &page).await.map_err(api_error)?;
         narrator.report_changes(&status);
         for vendor in vendors {
-            hosts.follow(&vendor.sim).await.map_err(ApiError::broken)?;
+            hosts.follow(&vendor.sim).await.map_err(ApiError::internal)?;
         }
         if status.counts.unfinished() == 0 && status.machines.is_empty() {
             break status;
@@ -164,6 +164,6 @@ fn machine_to_lose<'a>(status: &'a Status, vendor: &DemoVendor) -> Option<&'a st
 fn api_error(error: ClientError) -> ApiError {
     match error {
         ClientError::Api(error) => error,
-        _ => ApiError::broken("the demo's coordinator has stopped"),
+        _ => ApiError::internal("the demo's coordinator has stopped"),
     }
 }

@@ -80,9 +80,9 @@ impl Operator {
     /// `id` is a job, a batch of one job, or the name of a machine or registered host.
     pub async fn exec_target(&self, id: &str) -> Result<ExecTarget> {
         let store = self.store().await?;
-        let mut hosts = store.hosts().await.map_err(ApiError::broken)?;
+        let mut hosts = store.hosts().await.map_err(ApiError::internal)?;
         hosts.retain(|host| !host.removed);
-        let mut machines = store.open_machines().await.map_err(ApiError::broken)?;
+        let mut machines = store.open_machines().await.map_err(ApiError::internal)?;
         machines.retain(MachineRecord::is_in_service);
         let named_host = hosts.iter().find(|host| host.name == id);
         let named_machine = machines.iter().find(|it| it.name == id || it.vendor_id() == Some(id));
@@ -209,7 +209,8 @@ async fn latest_attempt(store: &Store, id: &str) -> Result<(Attempt, Batch)> {
         ApiError::new(ErrorCode::NotFound, problem)
     };
     let target: Target = id.parse().map_err(|_| unknown())?;
-    let batch = store.batch(target.batch()).await.map_err(ApiError::broken)?.ok_or_else(unknown)?;
+    let batch =
+        store.batch(target.batch()).await.map_err(ApiError::internal)?.ok_or_else(unknown)?;
     let first = batch.range.first();
     let index = match target {
         Target::Job(job) if batch.range.indexes().contains(&job.index) => job.index,
@@ -220,7 +221,7 @@ async fn latest_attempt(store: &Store, id: &str) -> Result<(Attempt, Batch)> {
             return Err(ApiError::refused(problem));
         }
     };
-    let mut jobs = store.jobs(&batch, index..=index).await.map_err(ApiError::broken)?;
+    let mut jobs = store.jobs(&batch, index..=index).await.map_err(ApiError::internal)?;
     let latest = jobs.pop().and_then(|(_, mut attempts)| attempts.pop());
     Ok((latest.ok_or_else(|| ApiError::refused(format!("{id} has no machine yet")))?, batch))
 }

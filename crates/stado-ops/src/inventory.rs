@@ -65,7 +65,7 @@ impl Operator {
         let found = listing.find(name_or_id).map(|machine| machine.instance.clone());
         if found.as_ref().is_err_and(|error| error.error_code != ErrorCode::Refused) {
             let records = self.store().await?.machines_named(name_or_id).await;
-            if let Some(record) = records.map_err(ApiError::broken)?.last() {
+            if let Some(record) = records.map_err(ApiError::internal)?.last() {
                 return Ok(from_record(record, record.phase.as_str(), &[]));
             }
         }
@@ -76,16 +76,16 @@ impl Operator {
         let vendors = self.vendors(only)?;
         let only = only.and(vendors.first().copied());
         let store = self.store_for(access).await?;
-        let mark = self.mark(&store).await.map_err(ApiError::broken)?;
+        let mark = self.mark(&store).await.map_err(ApiError::internal)?;
 
         // A fenced provider that has machines is included, and gets the fence's refusal.
-        let records = store.open_machines().await.map_err(ApiError::broken)?;
+        let records = store.open_machines().await.map_err(ApiError::internal)?;
         let in_use = records.iter().filter(|record| record.is_unreleased()).map(|it| &*it.provider);
         let mut providers = BTreeSet::from_iter(vendors.into_iter().chain(in_use));
         providers.retain(|id| only.is_none_or(|only| only == *id));
         let lists = join_all(Vec::from_iter(providers.iter().map(|id| self.list(id)))).await;
         // The records are read after the lists, so that a new machine is not taken for an orphan.
-        let live = self.store_for(access).await?.live().await.map_err(ApiError::broken)?;
+        let live = self.store_for(access).await?.live().await.map_err(ApiError::internal)?;
 
         let mut listing = Listing { mark, ..Listing::default() };
         for (provider, listed) in providers.into_iter().zip(lists) {
@@ -130,7 +130,7 @@ impl Operator {
     /// A read-only store sees no later change, so it is opened again for each read.
     async fn store_for(&self, access: Access) -> Result<Store> {
         if access == Access::ReadOnly && self.profile.database.is_none() {
-            return Store::open_to_read(&self.home.database()).await.map_err(ApiError::broken);
+            return Store::open_to_read(&self.home.database()).await.map_err(ApiError::internal);
         }
         self.store().await
     }

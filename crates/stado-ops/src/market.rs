@@ -25,7 +25,7 @@ impl Operator {
             let sums = market.earnings(since, now).await;
             let error = sums.as_ref().err().map(ToString::to_string);
             report.earnings = Some(EarningsReport { since, sums: sums.ok(), error });
-            let records = self.store().await?.providers().await.map_err(ApiError::broken)?;
+            let records = self.store().await?.providers().await.map_err(ApiError::internal)?;
             let record = records.into_iter().find(|record| record.id == provider);
             report.auto_list = record.and_then(|record| record.selling.auto_list);
         }

@@ -48,7 +48,7 @@ impl Operator {
     }
 
     pub(crate) async fn store(&self) -> Result<Store> {
-        self.try_store().await.map_err(ApiError::broken)
+        self.try_store().await.map_err(ApiError::internal)
     }
 
     pub(crate) async fn try_store(&self) -> Result<Store, StoreError> {

@@ -25,15 +25,15 @@ impl Operator {
             Err(error) => (None, vec![error.message.clone()], Some(error)),
         };
         let store = self.store().await?;
-        let live = store.live().await.map_err(ApiError::broken)?;
-        let counts = store.counts().await.map_err(ApiError::broken)?;
+        let live = store.live().await.map_err(ApiError::internal)?;
+        let counts = store.counts().await.map_err(ApiError::internal)?;
         let batches = live.batches.into_iter();
         let waiting =
             batches.filter_map(|it| Some(WaitingBatch { batch: it.id, reason: it.waiting? }));
         let jobs = JobsOverview { counts, queue: live.controls.queue, waiting: waiting.collect() };
         let now = Timestamp::now();
         let horizon = SpendReport::horizon(now);
-        let billed = store.machines_billed_after(horizon).await.map_err(ApiError::broken)?;
+        let billed = store.machines_billed_after(horizon).await.map_err(ApiError::internal)?;
         let spend = SpendReport::new(&billed, self.profile.budgets, now).now;
         let overview = Overview { coordinator_running, jobs, fleet, quota, spend, warnings };
         Ok(Partial::new(overview, listing.first_error().or(quota_error)))

@@ -97,18 +97,18 @@ impl Operator {
     /// The fence's refusal to release a machine that runs `target` or was rented for it, if any.
     pub async fn fenced_machines_of(&self, target: Target) -> Result<Option<ApiError>> {
         let store = self.store().await?;
-        let mut machines = store.open_machines().await.map_err(ApiError::broken)?;
+        let mut machines = store.open_machines().await.map_err(ApiError::internal)?;
         let refusal = |record: &MachineRecord| self.profile.selection.check(&record.provider).err();
         machines.retain(|record| record.is_unreleased() && refusal(record).is_some());
         if machines.is_empty() {
             return Ok(None);
         }
-        let mut attempts = store.live().await.map_err(ApiError::broken)?.attempts;
+        let mut attempts = store.live().await.map_err(ApiError::internal)?.attempts;
         attempts.retain(|attempt| match target {
             Target::Batch(batch) => attempt.id.job.batch == batch,
             Target::Job(job) => attempt.id.job == job,
         });
-        let batch = store.batch(target.batch()).await.map_err(ApiError::broken)?;
+        let batch = store.batch(target.batch()).await.map_err(ApiError::internal)?;
         let whole_batch =
             batch.filter(|it| matches!(target, Target::Batch(_)) || it.range.count() == 1);
         machines.retain(|record| {

@@ -36,7 +36,7 @@ pub struct JobOptions {
     /// The maximum size of the working folder, in place of 1 GB
     #[arg(long, value_name = "SIZE", value_parser = values::workdir_limit)]
     pub max_workdir: Option<Size>,
-    /// A file or folder of any size, which the job reads as $STADO_INPUT_DIR/NAME; repeat for more
+    /// A file or folder of any size, which the job reads as $STADO_INPUT_DIR/NAME; can be repeated
     #[arg(long, value_name = "NAME=PATH", value_parser = values::input)]
     pub input: Vec<Input>,
     /// A shell line to run once on each machine, in the working folder, before the first job
@@ -48,13 +48,13 @@ pub struct JobOptions {
     /// A folder of the working folder to save as the job runs, and to restore for its next attempt
     #[arg(long, value_name = "DIR")]
     pub checkpoint: Option<String>,
-    /// Do not return the files that match this .gitignore pattern; repeat for more
+    /// Do not return the files that match this .gitignore pattern; can be repeated
     #[arg(long, value_name = "PATTERN")]
     pub discard: Vec<String>,
-    /// Set a variable, to this shell's value if none is given; repeat for more
+    /// Set a variable, to this shell's value if none is given; can be repeated
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub env: Vec<String>,
-    /// Set the variables of this .env file; repeat for more
+    /// Set the variables of this .env file; can be repeated
     #[arg(long, value_name = "FILE")]
     pub env_file: Vec<PathBuf>,
     /// Set a variable to a secret that is masked in the log: this shell's NAME, or a stored field

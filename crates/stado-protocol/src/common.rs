@@ -81,7 +81,7 @@ pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
 pub fn random_bytes<const N: usize>() -> Result<[u8; N], ApiError> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes)
-        .map_err(|_| ApiError::broken("the system has no source of random numbers"))?;
+        .map_err(|_| ApiError::internal("the system has no source of random numbers"))?;
     Ok(bytes)
 }
 

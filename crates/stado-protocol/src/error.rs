@@ -41,7 +41,7 @@ impl ApiError {
     }
 
     /// A failure of the database, the disk or the operating system.
-    pub fn broken(error: impl ToString) -> Self {
+    pub fn internal(error: impl ToString) -> Self {
         Self { retryable: false, ..Self::new(ErrorCode::InfraDown, error) }
     }
 

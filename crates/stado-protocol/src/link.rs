@@ -96,7 +96,7 @@ pub struct HelloHeader {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Identity {
     pub token: String,
-    /// A secret that the agent made and saved before its first greeting. The token is bound to
+    /// A secret that the agent made and saved before its first `Hello`. The token is bound to
     /// it, so whoever reads the startup script later gains nothing.
     pub key: String,
 }

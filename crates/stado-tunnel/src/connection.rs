@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{HostKey, Key, Result, ShellOutput, SshError};
+use crate::{Key, PublicKey, Result, ShellOutput, SshError};
 
 /// The timeout of a login, and of each request after it.
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -42,7 +42,7 @@ pub enum Login {
 pub enum Trust {
     /// For a connection that carries nothing but TLS with a pinned certificate.
     Anyone,
-    Only(Vec<HostKey>),
+    Only(Vec<PublicKey>),
 }
 
 /// A logged-in SSH connection. Dropping it closes all of its channels.
@@ -76,7 +76,7 @@ impl client::Handler for ClientHandler {
     type Error = SshError;
 
     async fn check_server_key(&mut self, shown: &PublicKeyOrCertificate) -> Result<bool> {
-        let key = HostKey(match shown {
+        let key = PublicKey(match shown {
             PublicKeyOrCertificate::PublicKey { key, .. } => key.clone(),
             PublicKeyOrCertificate::Certificate(certificate) => {
                 certificate.public_key().clone().into()
@@ -109,7 +109,7 @@ impl client::Handler for ClientHandler {
 }
 
 /// Reads a server's host key. Nothing is sent but the key exchange.
-pub async fn host_key_of(address: &SshAddress) -> Result<HostKey> {
+pub async fn host_key_of(address: &SshAddress) -> Result<PublicKey> {
     let nobody = Login::Password(String::new());
     match Connection::open(address, &nobody, Trust::Only(Vec::new())).await {
         Err(SshError::UnknownHostKey(key)) => Ok(*key),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use russh::keys::ssh_key::LineEnding;
 use russh::keys::ssh_key::private::Ed25519Keypair;
-use russh::keys::{HashAlg, PrivateKey, PublicKey};
+use russh::keys::{HashAlg, PrivateKey, PublicKey as SshPublicKey};
 
 use crate::{Result, SshError};
 
@@ -16,7 +16,7 @@ pub struct Key(pub(crate) Arc<PrivateKey>);
 
 /// A server's public key. It is written as a line of `known_hosts` is, without the host.
 #[derive(Debug, Clone)]
-pub struct HostKey(pub(crate) PublicKey);
+pub struct PublicKey(pub(crate) SshPublicKey);
 
 impl Key {
     /// Derives an Ed25519 key from 32 secret bytes.
@@ -26,7 +26,7 @@ impl Key {
 
     /// The public key, as a line of `authorized_keys`.
     pub fn public(&self) -> String {
-        HostKey(self.0.public_key().clone()).to_string()
+        PublicKey(self.0.public_key().clone()).to_string()
     }
 
     pub fn fingerprint(&self) -> String {
@@ -50,7 +50,7 @@ impl FromStr for Key {
     }
 }
 
-impl HostKey {
+impl PublicKey {
     /// As `ssh-keygen -l` shows it: `SHA256:…`.
     pub fn fingerprint(&self) -> String {
         self.0.fingerprint(HashAlg::Sha256).to_string()
@@ -58,25 +58,25 @@ impl HostKey {
 }
 
 /// Comments are ignored.
-impl PartialEq for HostKey {
+impl PartialEq for PublicKey {
     fn eq(&self, other: &Self) -> bool {
         self.0.key_data() == other.0.key_data()
     }
 }
 
-impl FromStr for HostKey {
+impl FromStr for PublicKey {
     type Err = SshError;
 
     fn from_str(text: &str) -> Result<Self> {
-        PublicKey::from_openssh(text.trim())
+        SshPublicKey::from_openssh(text.trim())
             .map(Self)
             .map_err(|_| SshError::NotAKey("a public key"))
     }
 }
 
-impl fmt::Display for HostKey {
+impl fmt::Display for PublicKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let bare = PublicKey::from(self.0.key_data().clone());
+        let bare = SshPublicKey::from(self.0.key_data().clone());
         f.write_str(&bare.to_openssh().map_err(|_| fmt::Error)?)
     }
 }
@@ -93,7 +93,7 @@ mod tests {
             assert_eq!(text.parse::<Key>().unwrap().public(), key.public());
         }
         assert!(key.public().parse::<Key>().is_err());
-        let commented: HostKey = format!("{} root@host\n", key.public()).parse().unwrap();
+        let commented: PublicKey = format!("{} root@host\n", key.public()).parse().unwrap();
         assert_eq!(
             (commented.to_string(), commented.fingerprint()),
             (key.public(), key.fingerprint())

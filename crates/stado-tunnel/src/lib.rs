@@ -10,7 +10,7 @@ mod key;
 mod shell;
 
 pub use connection::{Connection, Finished, Login, Pipe, Trust, host_key_of};
-pub use key::{HostKey, Key};
+pub use key::{Key, PublicKey};
 pub use shell::{Shell, ShellInput, ShellOutput, Terminal};
 
 #[derive(Debug, thiserror::Error)]
@@ -18,7 +18,7 @@ pub enum SshError {
     #[error("no SSH connection: {0}")]
     Connection(String),
     #[error("its host key {} is not the one on record", .0.fingerprint())]
-    UnknownHostKey(Box<HostKey>),
+    UnknownHostKey(Box<PublicKey>),
     #[error("it refused the SSH login as {0}")]
     LoginRefused(String),
     #[error("its SSH server forwards no port; it needs `AllowTcpForwarding yes`")]

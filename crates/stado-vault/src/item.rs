@@ -6,7 +6,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
 use stado_config::Problem;
-use stado_config::text::fold;
+use stado_config::text::normalize;
 use stado_core::credential::Credential;
 use stado_core::{Descriptor, text};
 use stado_model::SecretField;
@@ -114,7 +114,8 @@ fn parse_fields(role: &Role, json: &[u8]) -> Result<Fields, InvalidItem> {
 fn other_fields(object: &Map<String, Value>, role: &Role) -> Result<Fields, InvalidItem> {
     let mut fields = Fields::new();
     for (key, value) in object {
-        let builtin = builtin_fields(role.name()).iter().find(|name| fold(name) == fold(key));
+        let builtin =
+            builtin_fields(role.name()).iter().find(|name| normalize(name) == normalize(key));
         let name = builtin.map_or(key.trim(), |name| name);
         if !SecretField::is_name(name) {
             return Err(InvalidItem::FieldName);
@@ -129,7 +130,7 @@ fn other_fields(object: &Map<String, Value>, role: &Role) -> Result<Fields, Inva
 fn vendor_fields(object: &Map<String, Value>, vendor: &Descriptor) -> Result<Fields, InvalidItem> {
     let mut fields = Fields::new();
     for name in vendor.credential_fields.iter().chain(vendor.optional_credential_fields) {
-        let mut spellings = object.iter().filter(|(key, _)| fold(key) == fold(name));
+        let mut spellings = object.iter().filter(|(key, _)| normalize(key) == normalize(name));
         // Such a field contains a key file, which may be given as it was downloaded.
         let is_file = name.ends_with("_json");
         let value = match (spellings.next().map(|(_, value)| value), spellings.next()) {

@@ -17,7 +17,7 @@ use crate::data::workdir::Workdir;
 use crate::data::{AgentDir, AttemptDir, Download, Downloads, Guard, Log, RecordEntry, Scratch};
 use crate::error::AgentError;
 use crate::job::{Control, Ended, Job};
-use crate::link::Deliveries;
+use crate::link::PendingUploads;
 use crate::runtime::Runtime;
 
 /// A sweep whose every job fails must not fill the disk.
@@ -27,7 +27,7 @@ const MAX_RETAINED: usize = 20;
 pub struct RetainedJob {
     id: AttemptId,
     until: Instant,
-    /// Keeps the job's folders, and the template after its batch has ended.
+    /// Keeps the job's folders, and its batch's base working folder after that batch has ended.
     _files: (Guard, Workdir),
 }
 
@@ -41,7 +41,8 @@ pub struct RunningAttempt {
     pub started_at: Instant,
     pub gpus: Vec<u32>,
     pub progress: watch::Receiver<Activity>,
-    pub discard: watch::Sender<Vec<String>>,
+    /// The `--discard` patterns, which an update can extend while the job runs.
+    pub discard_patterns: watch::Sender<Vec<String>>,
     /// The activity that was last reported on this connection.
     pub reported: Option<Activity>,
     keep_on_failure: Option<Duration>,
@@ -51,7 +52,7 @@ pub struct RunningAttempt {
 
 impl RunningAttempt {
     pub fn awaits_download(&self, downloads: &Downloads) -> bool {
-        (self.workdir.is_awaited() && downloads.is_busy())
+        (self.workdir.is_pending() && downloads.is_busy())
             || self.checkpoint.upgrade().is_some_and(|download| download.is_in_progress())
     }
 }
@@ -60,7 +61,7 @@ impl Agent<'_> {
     pub(super) fn start_attempt(&mut self, order: StartOrder) {
         let id = order.attempt;
         let spec = order.spec.clone();
-        if self.deliveries.contains(id) {
+        if self.pending_uploads.contains(id) {
             return;
         }
         if let Some(abandoned) = self.running.get_mut(&id) {
@@ -70,7 +71,7 @@ impl Agent<'_> {
         // A coordinator with a new database reuses ids.
         self.release_retained(|retained| retained == id);
         let files = self.dir.attempt(id);
-        let (log_bytes, outbox) = self.deliveries.add(id, files.clone());
+        let (log_bytes, outbox) = self.pending_uploads.add(id, files.clone());
         let log = Log::new(files.log.clone(), log_bytes, self.wake.clone());
         let checkpoint = Checkpoint {
             files: files.clone(),
@@ -109,7 +110,7 @@ impl Agent<'_> {
             started_at: Instant::now(),
             gpus: job.order.gpus.clone(),
             progress: job.log.progress.subscribe(),
-            discard,
+            discard_patterns: discard,
             reported: None,
             keep_on_failure: spec.keep_on_failure,
             blocks_new_attempt: false,
@@ -138,34 +139,34 @@ impl Agent<'_> {
                 let _files = (retained_files, running.workdir);
                 self.retained.push(RetainedJob { id, until: Instant::now() + time, _files });
             }
-            self.deliveries.attempts.entry(id).and_modify(|it| it.report = Some(report));
-            let latest = running.discard.borrow().clone();
+            self.pending_uploads.attempts.entry(id).and_modify(|it| it.report = Some(report));
+            let latest = running.discard_patterns.borrow().clone();
             if latest != discard_patterns
                 && let Ok(discard) = Discard::new(&latest)
             {
                 self.repack(id, discard);
             }
         }
-        // The last measurement may include what this job used, and the next job is placed by it.
+        // The last measurement may include what this job used, and the next job is scheduled using it.
         if !running.gpus.is_empty() || running.started_at <= self.measured_at {
             self.host.measure_memory_and_disk();
             self.force_capacity_report();
         }
         if running.blocks_new_attempt {
-            // The next greeting omits the new attempt, so the coordinator sends it again.
+            // The next `Hello` message omits the new attempt, so the coordinator sends it again.
             self.disconnect();
         }
     }
 
     /// The coordinator has stored the result or does not want it.
     pub(super) fn acknowledge(&mut self, id: AttemptId) {
-        self.prefetched.remove(id);
-        let was_present = self.deliveries.attempts.remove(&id).is_some();
+        self.prefetch_queue.remove(id);
+        let was_present = self.pending_uploads.attempts.remove(&id).is_some();
         if let Some(running) = self.running.get(&id) {
             running.control.send_replace(Control::Abandon);
         } else if was_present && self.retained.iter().all(|job| job.id != id) {
             let files = self.dir.attempt(id);
-            if self.prefetched.is_empty()
+            if self.prefetch_queue.is_empty()
                 || self.dir_pool.put(id.job.batch, &files, &self.scratch).is_err()
             {
                 self.scratch.rename_and_delete(&files.root);
@@ -180,7 +181,7 @@ impl Agent<'_> {
         for (position, job) in std::mem::take(&mut self.retained).into_iter().enumerate() {
             if position >= excess && job.until > Instant::now() && !is_unwanted(job.id) {
                 self.retained.push(job);
-            } else if !self.deliveries.contains(job.id) {
+            } else if !self.pending_uploads.contains(job.id) {
                 self.scratch.rename_and_delete(&self.dir.attempt(job.id).root);
             }
         }
@@ -193,9 +194,9 @@ pub async fn recover(
     dir: &AgentDir,
     scratch: &Scratch,
     runtime: &dyn Runtime,
-) -> Result<Deliveries, AgentError> {
+) -> Result<PendingUploads, AgentError> {
     let entries = fs::read_dir(&dir.attempts).map_err(AgentError::file(&dir.attempts))?.flatten();
-    let mut deliveries = Deliveries::default();
+    let mut pending_uploads = PendingUploads::default();
     let mut unfinished = Vec::new();
     let mut handles = Vec::new();
     for id in entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
@@ -203,7 +204,7 @@ pub async fn recover(
         match files.read_record().pop() {
             Some(RecordEntry::Ended(report)) if is_complete(&files, &report) => {
                 let _ = fs::remove_file(files.root.join(EXEC_SCRIPT));
-                deliveries.restore(id, files, report);
+                pending_uploads.restore(id, files, report);
                 continue;
             }
             Some(RecordEntry::Started(handle)) => handles.push(handle),
@@ -217,7 +218,7 @@ pub async fn recover(
     for files in unfinished {
         scratch.rename_and_delete(&files.root);
     }
-    Ok(deliveries)
+    Ok(pending_uploads)
 }
 
 /// After a power cut the record can be there without the bytes that it counts.

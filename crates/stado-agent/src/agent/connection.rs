@@ -21,9 +21,9 @@ impl Agent<'_> {
     pub(super) fn handle_event(&mut self, event: Event) -> ControlFlow<()> {
         self.last_event_at = Instant::now();
         match event {
-            Event::Opened(sender) => self.send_greeting(sender),
+            Event::Opened(sender) => self.send_hello(sender),
             Event::Closed => self.disconnect(),
-            // What was in flight when the agent disconnected is sent again after the next greeting.
+            // What was in flight when the agent disconnected is sent again after the next `Hello`.
             _ if self.connection.is_none() => {}
             Event::Message(message) => return self.handle_message(message),
             Event::Chunk(Chunk { stream: Stream::Bundle(bundle), offset, bytes }) => {
@@ -36,13 +36,13 @@ impl Agent<'_> {
         Continue(())
     }
 
-    fn send_greeting(&mut self, sender: Sender) {
+    fn send_hello(&mut self, sender: Sender) {
         let reported = self.host.capacity.clone();
         let greeting = AgentInfo {
             name: host::name(),
             run: self.run_id.clone(),
             capacity: reported.clone(),
-            attempts: self.deliveries.ids(),
+            attempts: self.pending_uploads.ids(),
             batches: self.workdirs.batches(),
             host_keys: host::ssh_keys(&self.dir.root),
             login: wire::own_login(),
@@ -60,7 +60,7 @@ impl Agent<'_> {
 
     pub(super) fn disconnect(&mut self) {
         self.connection = None;
-        self.prefetched = Default::default();
+        self.prefetch_queue = Default::default();
         for running in self.running.values_mut() {
             running.reported = None;
         }
@@ -77,13 +77,13 @@ impl Agent<'_> {
                 self.ended_machine_at = None;
                 self.exits_when_idle = false;
                 self.budget.set(None);
-                self.deliveries.resume(&received);
+                self.pending_uploads.resume(&received);
             }
-            ToAgent::Start(order) if self.deliveries.contains(order.attempt) => {}
-            ToAgent::Start(order) if order.max_running.is_some() => self.prefetched.push(order),
+            ToAgent::Start(order) if self.pending_uploads.contains(order.attempt) => {}
+            ToAgent::Start(order) if order.max_running.is_some() => self.prefetch_queue.push(order),
             ToAgent::Start(order) => self.start_attempt(order),
             ToAgent::Stop { attempt } => {
-                self.prefetched.hand_back(attempt);
+                self.prefetch_queue.hand_back(attempt);
                 if let Some(running) = self.running.get(&attempt) {
                     running.control.send_modify(|control| *control = Control::Stop.max(*control));
                 }
@@ -129,19 +129,20 @@ impl Agent<'_> {
         }
         let mut has_sent_result = false;
         while sender.has_room_for_message() {
-            let request = self.downloads.next_fetch().or_else(|| self.prefetched.next_hand_back());
-            if let Some(message) = request.or_else(|| self.deliveries.next_restart()) {
+            let request =
+                self.downloads.next_fetch().or_else(|| self.prefetch_queue.next_hand_back());
+            if let Some(message) = request.or_else(|| self.pending_uploads.next_restart()) {
                 sender.send(&message);
-            } else if with_results && let Some(result) = self.deliveries.next_finished() {
+            } else if with_results && let Some(result) = self.pending_uploads.next_finished() {
                 sender.send(&result);
                 has_sent_result = true;
             } else if sender.has_room_for_chunk()
-                && let Some(chunk) = self.deliveries.next_chunk()
+                && let Some(chunk) = self.pending_uploads.next_chunk()
             {
                 sender.send_chunk(&chunk);
             } else {
                 if has_sent_result {
-                    self.prefetched.results_sent_at = Some(Instant::now());
+                    self.prefetch_queue.results_sent_at = Some(Instant::now());
                 }
                 break;
             }
@@ -174,7 +175,8 @@ impl Agent<'_> {
         }
         let progress = self.downloads.progress();
         let waiting = self.running.iter().filter(|(_, job)| job.awaits_download(&self.downloads));
-        let transfers = waiting.map(|(id, _)| (*id, progress)).chain(self.deliveries.transfers());
+        let transfers =
+            waiting.map(|(id, _)| (*id, progress)).chain(self.pending_uploads.transfers());
         for (attempt, transfer) in transfers {
             if transfer.total_bytes >= Transfer::MIN_PROGRESS_BYTES
                 && connection.sender.has_room_for_message()

@@ -19,19 +19,19 @@ pub(super) struct Repack {
 impl Agent<'_> {
     pub(super) fn discard_files(&mut self, batch: BatchId, patterns: &[String]) {
         for (_, running) in self.running.iter().filter(|(id, _)| id.job.batch == batch) {
-            if *running.discard.borrow() != patterns {
-                running.discard.send_replace(patterns.to_vec());
+            if *running.discard_patterns.borrow() != patterns {
+                running.discard_patterns.send_replace(patterns.to_vec());
             }
         }
         let Ok(discard) = Discard::new(patterns) else { return };
-        for id in self.deliveries.ids().into_iter().filter(|id| id.job.batch == batch) {
+        for id in self.pending_uploads.ids().into_iter().filter(|id| id.job.batch == batch) {
             self.repack(id, discard.clone());
         }
     }
 
     /// Repacks in the background. The transfer continues meanwhile, in case nothing matches.
     pub(super) fn repack(&mut self, id: AttemptId, discard: Discard) {
-        let Some(delivery) = self.deliveries.attempts.get_mut(&id) else { return };
+        let Some(delivery) = self.pending_uploads.attempts.get_mut(&id) else { return };
         delivery.discard_checkpoint(&discard);
         let Some(from_bytes @ 1..) = delivery.output_bytes() else { return };
         let archive = self.dir.attempt(id).archive;
@@ -49,7 +49,7 @@ impl Agent<'_> {
 
     pub(super) fn finish_repack(&mut self, repack: Option<Repack>) {
         let Some(Repack { id, discard, from_bytes, draft, repacked }) = repack else { return };
-        let Some(delivery) = self.deliveries.attempts.get_mut(&id) else { return };
+        let Some(delivery) = self.pending_uploads.attempts.get_mut(&id) else { return };
         if delivery.output_bytes() == Some(from_bytes) {
             delivery.replace_outputs(&draft.path, &repacked, &discard);
         } else {

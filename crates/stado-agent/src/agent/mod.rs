@@ -31,7 +31,7 @@ use crate::error::AgentError;
 use crate::gpu::Gpus;
 use crate::host::Host;
 use crate::job::Ended;
-use crate::link::{self, Deliveries, Endpoint, Event, Sender};
+use crate::link::{self, Endpoint, Event, PendingUploads, Sender};
 use crate::os::process;
 use crate::runtime::{self, Children, Runtime};
 use crate::util::random_hex;
@@ -54,9 +54,10 @@ struct Agent<'a> {
     temp_dirs: TempDirs,
     downloads: Downloads,
     workdirs: Workdirs,
-    deliveries: Deliveries,
+    /// The logs and results that the coordinator has not acknowledged yet.
+    pending_uploads: PendingUploads,
     running: HashMap<AttemptId, RunningAttempt>,
-    prefetched: PrefetchQueue,
+    prefetch_queue: PrefetchQueue,
     dir_pool: DirPool,
     /// Oldest first.
     retained: Vec<RetainedJob>,
@@ -81,7 +82,7 @@ struct Agent<'a> {
 struct Connection {
     transfers_reported_at: Instant,
     sender: Sender,
-    /// Whether the coordinator has answered the greeting.
+    /// Whether the coordinator has answered the `Hello`.
     is_welcomed: bool,
     reported: Capacity,
     /// When the capacity was last reported, or `None` if a report is due even without a change.
@@ -94,8 +95,8 @@ impl<'a> Agent<'a> {
         let python = PythonInstall::start(&children);
         let scratch = Scratch::new(dir.work.clone())?;
         let runtime = runtime::select(children.clone());
-        let deliveries = recover(dir, &scratch, &*runtime).await?;
-        let has_run_jobs = deliveries.has_results();
+        let pending_uploads = recover(dir, &scratch, &*runtime).await?;
+        let has_run_jobs = pending_uploads.has_results();
         let gpus = Gpus::watch(children.clone(), endpoint.enrolment.as_ref(), has_run_jobs).await;
         let wake = Arc::<Notify>::default();
         let downloads = Downloads::new(scratch.clone(), wake.clone());
@@ -114,9 +115,9 @@ impl<'a> Agent<'a> {
             temp_dirs: TempDirs::new(dir.root.join("tmp"), scratch.clone()),
             downloads,
             scratch,
-            deliveries,
+            pending_uploads,
             running: HashMap::new(),
-            prefetched: PrefetchQueue::default(),
+            prefetch_queue: PrefetchQueue::default(),
             dir_pool: DirPool::default(),
             retained: Vec::new(),
             exits_when_idle: false,
@@ -139,7 +140,7 @@ impl<'a> Agent<'a> {
             self.start_prefetched();
             self.report_activities();
             self.report_transfers();
-            let results_due_at = self.prefetched.delay_results_until();
+            let results_due_at = self.prefetch_queue.delay_results_until();
             self.send_pending(results_due_at.is_none());
             if self.is_done() {
                 return Break(());
@@ -163,7 +164,7 @@ impl<'a> Agent<'a> {
     fn tick(&mut self) -> ControlFlow<()> {
         self.children.reap_and_adopt();
         self.workdirs.evict_if_needed();
-        if self.prefetched.is_empty() {
+        if self.prefetch_queue.is_empty() {
             self.dir_pool = DirPool::default();
         }
         self.host.measure_cpus();

@@ -43,7 +43,7 @@ impl Agent<'_> {
             return Continue(());
         }
         let offline = self.offline_since.get_or_insert_with(Instant::now).elapsed();
-        let has_results = self.deliveries.has_results();
+        let has_results = self.pending_uploads.has_results();
         if let Some(enrolment) = &self.endpoint.enrolment {
             if is_abandoned(enrolment, has_results, offline) {
                 self.end_machine(ABANDONED_REASON);
@@ -61,7 +61,7 @@ impl Agent<'_> {
 
     /// Runs the vendor's script. If the agent is still alive later, that failed and is repeated.
     fn end_machine(&mut self, reason: &str) {
-        let has_results = self.deliveries.has_results() || !self.running.is_empty();
+        let has_results = self.pending_uploads.has_results() || !self.running.is_empty();
         if self.ended_machine_at.is_none_or(|at| at.elapsed() >= END_MACHINE_INTERVAL)
             && let Some(enrolment) = &self.endpoint.enrolment
             && let Some(script) = enrolment.self_end(has_results)

@@ -1,5 +1,5 @@
 //! Short jobs that the coordinator sent before there was room for them. The agent does not own them
-//! until they start: its greeting leaves them out, and the coordinator sends them again.
+//! until they start: its `Hello` leaves them out, and the coordinator sends them again.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -59,12 +59,12 @@ impl PrefetchQueue {
 
 impl Agent<'_> {
     pub(super) fn start_prefetched(&mut self) {
-        let PrefetchQueue { queued, to_hand_back, .. } = &mut self.prefetched;
+        let PrefetchQueue { queued, to_hand_back, .. } = &mut self.prefetch_queue;
         let is_overdue = queued.front().is_some_and(|(_, since)| since.elapsed() > MAX_WAIT);
         if is_overdue || self.shutdown_reason.is_some() {
             to_hand_back.extend(queued.drain(..).map(|(order, _)| order.attempt));
         }
-        while let Some((order, _)) = self.prefetched.queued.pop_front_if(|(next, _)| {
+        while let Some((order, _)) = self.prefetch_queue.queued.pop_front_if(|(next, _)| {
             let running = self.running.keys().filter(|id| id.job.batch == next.attempt.job.batch);
             next.max_running.is_none_or(|max| running.count() < max as usize)
         }) {

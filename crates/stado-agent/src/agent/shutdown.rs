@@ -107,8 +107,8 @@ impl Agent<'_> {
             && self.last_event_at.elapsed() < TIME_TO_RECONNECT;
         let is_cut_off = !self.is_welcomed() && !may_reconnect;
         self.running.is_empty()
-            && self.prefetched.is_empty()
-            && (is_cut_off || !self.deliveries.has_results())
+            && self.prefetch_queue.is_empty()
+            && (is_cut_off || !self.pending_uploads.has_results())
     }
 
     pub(super) fn interrupt_jobs(&mut self, reason: &'static str) {

@@ -17,14 +17,14 @@ use crate::data::results::{SkipReason, summary};
 use crate::data::{AttemptDir, RecordEntry};
 
 #[derive(Default)]
-pub struct Deliveries {
-    pub attempts: BTreeMap<AttemptId, Delivery>,
+pub struct PendingUploads {
+    pub attempts: BTreeMap<AttemptId, PendingUpload>,
     /// Attempts take turns, so that one large output does not delay the others' logs.
     last_served: Option<AttemptId>,
 }
 
 #[derive(Default)]
-pub struct Delivery {
+pub struct PendingUpload {
     files: AttemptDir,
     log_bytes: Arc<AtomicU64>,
     checkpoint: Outbox,
@@ -45,11 +45,12 @@ struct Sent {
     must_restart: bool,
 }
 
-impl Deliveries {
+impl PendingUploads {
     /// Adds an attempt that was started on this connection. Returns the length of its log, which
     /// the writer increases, and the outbox for its checkpoints.
     pub fn add(&mut self, id: AttemptId, files: AttemptDir) -> (Arc<AtomicU64>, Outbox) {
-        let delivery = Delivery { files, sent: Some(Sent::default()), ..Delivery::default() };
+        let delivery =
+            PendingUpload { files, sent: Some(Sent::default()), ..PendingUpload::default() };
         let shared = (delivery.log_bytes.clone(), delivery.checkpoint.clone());
         self.attempts.insert(id, delivery);
         shared
@@ -57,7 +58,7 @@ impl Deliveries {
 
     /// Adds a result that an earlier run of the agent left.
     pub fn restore(&mut self, id: AttemptId, files: AttemptDir, report: Report) {
-        let mut delivery = Delivery { files, ..Delivery::default() };
+        let mut delivery = PendingUpload { files, ..PendingUpload::default() };
         for entry in delivery.files.read_record() {
             delivery.is_repacked |= matches!(entry, RecordEntry::Repacked);
             if let RecordEntry::Checkpointed(archive) = entry
@@ -85,7 +86,7 @@ impl Deliveries {
 
     /// The progress of the outputs and last checkpoints that are being sent.
     pub fn transfers(&self) -> impl Iterator<Item = (AttemptId, Transfer)> {
-        self.attempts.iter().filter_map(|(id, Delivery { report, sent, checkpoint, .. })| {
+        self.attempts.iter().filter_map(|(id, PendingUpload { report, sent, checkpoint, .. })| {
             let mut transfer = checkpoint.transfer();
             transfer.done_bytes += (*sent)?.output_bytes;
             transfer.total_bytes += report.as_ref()?.output_bytes;
@@ -123,7 +124,8 @@ impl Deliveries {
 
     pub fn next_chunk(&mut self) -> Option<Chunk> {
         let after = self.last_served.map_or(Bound::Unbounded, Bound::Excluded);
-        let next = |(id, delivery): (&AttemptId, &mut Delivery)| Some((*id, delivery.chunk(*id)?));
+        let next =
+            |(id, delivery): (&AttemptId, &mut PendingUpload)| Some((*id, delivery.chunk(*id)?));
         let in_turn = self.attempts.range_mut((after, Bound::Unbounded)).find_map(next);
         let (id, chunk) = in_turn.or_else(|| self.attempts.iter_mut().find_map(next))?;
         self.last_served = Some(id);
@@ -131,7 +133,7 @@ impl Deliveries {
     }
 }
 
-impl Delivery {
+impl PendingUpload {
     /// The size of the archive of outputs, while the result has yet to be sent.
     pub fn output_bytes(&self) -> Option<u64> {
         self.sent.and(self.report.as_ref()).map(|report| report.output_bytes)

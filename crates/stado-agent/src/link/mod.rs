@@ -18,7 +18,7 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, Message};
 
-pub use self::delivery::Deliveries;
+pub use self::delivery::PendingUploads;
 use self::endpoint::{Address, Transport};
 pub use self::endpoint::{Endpoint, Route};
 use crate::util::warn_once;

@@ -37,7 +37,7 @@ pub struct Command {
     max_workdir: Option<Size>,
     #[command(flatten)]
     need: ResourceOptions,
-    /// Also leave behind the files that match this .gitignore pattern; repeat for more
+    /// Also exclude the files that match this .gitignore pattern from the results; can be repeated
     #[arg(long, value_name = "PATTERN", value_parser = arguments::pattern)]
     discard: Vec<String>,
     #[command(flatten)]

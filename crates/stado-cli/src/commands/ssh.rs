@@ -24,7 +24,7 @@ const USE_INTERVAL: Duration = Duration::from_secs(2);
 pub struct Command {
     /// A job, such as b7.0, for its folder and variables; or the name of a machine or registered host
     id: String,
-    /// Serve the machine's port on this host's loopback; repeat for more
+    /// Serve the machine's port on this host's loopback; can be repeated
     #[arg(short = 'L', value_name = "[LOCAL:[HOST:]]PORT", value_parser = parse_forward)]
     forward: Vec<Forward>,
     /// Only forward ports, and open no shell

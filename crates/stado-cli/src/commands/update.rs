@@ -30,8 +30,8 @@ pub struct Command {
     /// Resume a batch that paused because its first jobs all failed
     #[arg(long, group = "change")]
     resume: bool,
-    /// Leave behind the files that match this .gitignore pattern, also of results that are already
-    /// on their way; repeat for more
+    /// Exclude the files that match this .gitignore pattern from the results, including uploads in
+    /// progress; can be repeated
     #[arg(long, group = "change", value_name = "PATTERN", value_parser = pattern)]
     discard: Vec<String>,
 }

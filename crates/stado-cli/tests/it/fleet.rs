@@ -106,7 +106,7 @@ fn a_key_is_generated_once_and_only_its_public_half_is_shown() {
         line[..80]
     );
 
-    let fingerprint = line.parse::<stado_tunnel::HostKey>().unwrap().fingerprint();
+    let fingerprint = line.parse::<stado_tunnel::PublicKey>().unwrap().fingerprint();
     let expected = json!({
         "name": "box", "public_key": line.trim(), "fingerprint": fingerprint, "host_fingerprint": null,
     });

@@ -58,7 +58,7 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, HttpError> {
         let caller = parts.extensions.get().cloned();
-        caller.ok_or_else(|| ApiError::broken("the request was not authenticated").into())
+        caller.ok_or_else(|| ApiError::internal("the request was not authenticated").into())
     }
 }
 

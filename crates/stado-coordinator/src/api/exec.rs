@@ -157,7 +157,7 @@ async fn run_shell(
                 ShellOutput::Stderr(bytes) => Frame::Stderr(bytes),
                 ShellOutput::Exited(code) => return Ok(code),
             };
-            output.send(frame).await.map_err(ApiError::broken)?;
+            output.send(frame).await.map_err(ApiError::internal)?;
         }
     };
     tokio::select! {

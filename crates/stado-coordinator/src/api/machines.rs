@@ -25,7 +25,7 @@ pub async fn release(
     Settings::reload_with_credentials(&leader.settings).await;
     match leader.state.request(Request::Release(request)).await? {
         Reply::Releasing { machines, paused } => Ok(Json(Releasing { machines, paused })),
-        other => Err(ApiError::broken(format!("a release was answered with {other:?}")).into()),
+        other => Err(ApiError::internal(format!("a release was answered with {other:?}")).into()),
     }
 }
 

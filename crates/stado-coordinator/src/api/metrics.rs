@@ -74,6 +74,6 @@ pub async fn scrape(Leader { state, .. }: Leader) -> Result<impl IntoResponse, H
     gauges.single("agent_links", "Open connections of agents", state.agent_links.len() as f64);
 
     let mut text = String::new();
-    encode(&mut text, &gauges.0).map_err(ApiError::broken)?;
+    encode(&mut text, &gauges.0).map_err(ApiError::internal)?;
     Ok(([(CONTENT_TYPE, MEDIA_TYPE)], text))
 }

@@ -69,7 +69,7 @@ pub(crate) async fn release_all(
     };
     let failures =
         Vec::from_iter(join_all(machines.iter().map(failure_of)).await.into_iter().flatten());
-    ApiError::broken(format!(
+    ApiError::internal(format!(
         "{root} was deleted, so the coordinator has stopped, and has released {} of its {} machines{}",
         machines.len() - failures.len(),
         machines.len(),

@@ -202,7 +202,7 @@ impl Candidate {
         let deployment = self.store.deployment().await.map_err(store_error)?;
         let key = Key::sealing_key(&deployment.map(|it| it.namespace).unwrap_or_default());
         let objects = stado_ops::open_objects(&self.home, profile);
-        if objects.size(&key).await.map_err(ApiError::broken)? == 0 {
+        if objects.size(&key).await.map_err(ApiError::internal)? == 0 {
             return refuse(&format!(
                 "it uses another object store, since {} is missing; give both the same \
                  storage.backend and storage.url",

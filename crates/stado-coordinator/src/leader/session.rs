@@ -206,7 +206,7 @@ async fn release_after_deletion(
     let own_addresses = [held.holder.address.as_ref(), profile.coordinator.public_address.as_ref()];
     if standbys.iter().any(|standby| !own_addresses.contains(&Some(&standby.address))) {
         let root = state.home.root().display();
-        return ApiError::broken(format!("{root} was deleted, so a standby takes over"));
+        return ApiError::internal(format!("{root} was deleted, so a standby takes over"));
     }
     let adapters = settings.lock().await.last_adapters.clone();
     deleted_home::release_all(&state.home, machines, &adapters, &profile).await

@@ -62,7 +62,7 @@ impl Records {
 pub(crate) fn store_error(error: StoreError) -> ApiError {
     match error {
         StoreError::PostgresNotBuilt => ApiError::misconfigured(error),
-        _ => ApiError { retryable: error.is_outage(), ..ApiError::broken(error) },
+        _ => ApiError { retryable: error.is_outage(), ..ApiError::internal(error) },
     }
 }
 

@@ -7,7 +7,7 @@ use http::Method;
 use jiff::Timestamp;
 use url::Url;
 
-use super::{Client, Request, Response, causes};
+use super::{Client, Request, Response, error_chain};
 use crate::credential::Credential;
 use crate::settings::CommonSettings;
 use crate::{Descriptor, Result, wire};
@@ -129,7 +129,7 @@ pub enum IdentityError {
     #[error(transparent)]
     Request(#[from] crate::Error),
     /// The metadata service could not be reached.
-    #[error("{}", causes(.0.as_ref()))]
+    #[error("{}", error_chain(.0.as_ref()))]
     Unreachable(Box<dyn std::error::Error + Send + Sync>),
     /// The metadata service returned this HTTP status.
     #[error("its metadata service answered HTTP {0}")]

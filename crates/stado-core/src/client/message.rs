@@ -23,7 +23,7 @@ pub struct Request {
     /// Secrets to redact besides the vendor's credential, which is always redacted.
     pub(super) secrets: Option<Credential>,
     pub(super) anonymous: bool,
-    pub(super) read_for: Option<Duration>,
+    pub(super) log_read_time: Option<Duration>,
     pub(super) permission: Option<&'static str>,
     pub(super) interval: Option<Duration>,
     /// The path of the JSON field to decode; empty for the entire response.
@@ -55,7 +55,7 @@ impl Request {
             body: Vec::new(),
             secrets: None,
             anonymous: false,
-            read_for: None,
+            log_read_time: None,
             permission: None,
             interval: None,
             selected: String::new(),
@@ -189,7 +189,7 @@ impl Request {
     /// long or endless.
     #[must_use]
     pub fn read_for(self, time: Duration) -> Self {
-        Self { read_for: Some(time), ..self }
+        Self { log_read_time: Some(time), ..self }
     }
 
     /// Sets a header that carries a credential.

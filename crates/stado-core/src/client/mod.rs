@@ -207,7 +207,10 @@ impl Client {
         cause: impl std::fmt::Display,
     ) -> Error {
         let status = response.status();
-        self.unanswered(request, format!("HTTP {status}: the answer could not be read: {cause}"))
+        self.transport_error(
+            request,
+            format!("HTTP {status}: the answer could not be read: {cause}"),
+        )
     }
 
     /// Makes text from a 2xx response, such as a failed operation's message, safe to show: one
@@ -303,7 +306,7 @@ impl Client {
         let mut authorized = request.clone();
         // A signature covers the host that is sent, which on loopback stays the vendor's.
         if let Some(endpoint) = self.endpoint.as_ref().filter(|it| !it.is_loopback()) {
-            authorized.url = endpoint.redirect(&request.url);
+            authorized.url = endpoint.rewrite_url(&request.url);
         }
         if let Some(identity) = identity {
             self.api.authorize(&mut authorized, identity).await?;
@@ -356,7 +359,7 @@ impl Client {
         };
         let vendor_fault = refusal.vendor_fault || status >= 500 || status == 408;
         let error = match refusal.kind {
-            ErrorKind::Unexpected if vendor_fault => self.unanswered(request, problem),
+            ErrorKind::Unexpected if vendor_fault => self.transport_error(request, problem),
             ErrorKind::RateLimited => {
                 let wait = response.retry_after().unwrap_or(Duration::from_secs(1));
                 self.calls.pause(wait);
@@ -368,7 +371,7 @@ impl Client {
     }
 
     /// The error for a call that may have reached the vendor but got no usable response.
-    fn unanswered(&self, request: &Request, problem: impl std::fmt::Display) -> Error {
+    fn transport_error(&self, request: &Request, problem: impl std::fmt::Display) -> Error {
         let retry = match request.effect {
             Effect::Repeatable => Retry::After(FIRST_BACKOFF),
             Effect::Once | Effect::Launch => Retry::OutcomeUnknown,
@@ -394,7 +397,7 @@ impl std::fmt::Debug for Client {
 }
 
 /// Joins the messages of an error and all its sources.
-fn causes(error: &dyn std::error::Error) -> String {
+fn error_chain(error: &dyn std::error::Error) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

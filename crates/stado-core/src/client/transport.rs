@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::header::{HOST, HeaderValue};
 
-use super::{Client, FIRST_BACKOFF, Request, Response, causes};
+use super::{Client, FIRST_BACKOFF, Request, Response, error_chain};
 use crate::settings::{CommonSettings, Endpoint};
 use crate::{Descriptor, Result, Retry};
 
@@ -16,7 +16,7 @@ impl Client {
     pub(super) async fn exchange(&self, mut request: Request) -> Result<Response> {
         let mut url = request.url.clone();
         if let Some(endpoint) = &self.endpoint {
-            url = endpoint.redirect(&request.url);
+            url = endpoint.rewrite_url(&request.url);
             if endpoint.is_loopback()
                 && let Ok(host) = HeaderValue::from_str(request.url.authority())
             {
@@ -25,21 +25,21 @@ impl Client {
         }
         let failed = |error: reqwest::Error| {
             let unsent = error.is_connect() || error.is_builder();
-            let error = self.unanswered(&request, causes(&error.without_url()));
+            let error = self.transport_error(&request, error_chain(&error.without_url()));
             if unsent { error.with_retry(Retry::After(FIRST_BACKOFF)) } else { error }
         };
         let sent = self.http.request(request.method.clone(), url).headers(request.headers.clone());
         let mut incoming = sent.body(request.body.clone()).send().await.map_err(failed)?;
         let status = incoming.status();
         let incomplete = |problem: &str| {
-            self.unanswered(&request, format!("HTTP {}: {problem}", status.as_u16()))
+            self.transport_error(&request, format!("HTTP {}: {problem}", status.as_u16()))
         };
-        let read_failed = |error: reqwest::Error| incomplete(&causes(&error.without_url()));
+        let read_failed = |error: reqwest::Error| incomplete(&error_chain(&error.without_url()));
         let mut body = Vec::new();
         let read = async {
             while let Some(chunk) = incoming.chunk().await.map_err(read_failed)? {
                 body.extend_from_slice(&chunk);
-                if request.read_for.is_some() && body.len() >= MAX_LOG_BYTES {
+                if request.log_read_time.is_some() && body.len() >= MAX_LOG_BYTES {
                     body.truncate(MAX_LOG_BYTES);
                     break;
                 }
@@ -49,7 +49,7 @@ impl Client {
             }
             Ok(())
         };
-        match request.read_for {
+        match request.log_read_time {
             Some(time) => tokio::time::timeout(time, read).await.unwrap_or(Ok(()))?,
             None => read.await?,
         }
@@ -66,7 +66,7 @@ pub(super) fn http_client(
     if settings.endpoint.as_ref().is_some_and(Endpoint::is_loopback) {
         builder = builder.no_proxy();
     }
-    if settings.endpoint.as_ref().is_some_and(Endpoint::is_plain) {
+    if settings.endpoint.as_ref().is_some_and(Endpoint::is_plain_http) {
         builder = builder.tls_certs_only([]);
     }
     build_client(vendor, builder)
@@ -78,11 +78,11 @@ pub(super) fn build_client(
 ) -> Result<reqwest::Client> {
     let builder = builder
         .user_agent(concat!("stado/", env!("CARGO_PKG_VERSION")))
-        // A redirect would carry a key header to another host.
+        // A redirect would carry an API key header to another host.
         .redirect(reqwest::redirect::Policy::none())
         .retry(reqwest::retry::never());
     builder.build().map_err(|error| {
-        let problem = format!("no HTTPS client could be built: {}", causes(&error));
+        let problem = format!("no HTTPS client could be built: {}", error_chain(&error));
         vendor.invalid_config(problem)
     })
 }

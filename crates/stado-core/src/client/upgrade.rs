@@ -6,7 +6,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use url::Url;
 
 use super::transport::http_client;
-use super::{FIRST_BACKOFF, causes};
+use super::{FIRST_BACKOFF, error_chain};
 use crate::settings::{CommonSettings, Endpoint};
 use crate::{Descriptor, Result, Retry};
 
@@ -40,11 +40,11 @@ impl Upgrader {
             self.vendor.unexpected(problem).with_retry(retry)
         };
         let soon = Retry::After(FIRST_BACKOFF);
-        let failed = |cause: reqwest::Error| error(causes(&cause.without_url()), soon);
+        let failed = |cause: reqwest::Error| error(error_chain(&cause.without_url()), soon);
         if let Ok(host) = HeaderValue::from_str(url.authority()) {
             headers.insert(HOST, host);
         }
-        let url = self.endpoint.as_ref().map_or_else(|| url.clone(), |to| to.redirect(url));
+        let url = self.endpoint.as_ref().map_or_else(|| url.clone(), |to| to.rewrite_url(url));
         let response = self.http.get(url).headers(headers).send().await.map_err(failed)?;
         match response.status() {
             StatusCode::SWITCHING_PROTOCOLS => {

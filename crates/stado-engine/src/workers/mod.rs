@@ -31,7 +31,7 @@ pub(crate) struct Worker {
     /// See [`AgentInfo::run`].
     pub run: String,
     pub capacity: Option<Capacity>,
-    /// When the agent last sent a greeting or a heartbeat.
+    /// When the agent last sent a `Hello` or a heartbeat.
     pub last_contact_at: Option<Timestamp>,
     /// Whether the agent speaks an earlier version of the protocol.
     pub is_outdated: bool,

@@ -49,7 +49,7 @@ impl Operator {
         request: &LaunchMachinesRequest,
     ) -> Result<Vec<LaunchMachine>> {
         let store = self.store().await?;
-        let mut records = store.machines_of(request.batch).await.map_err(ApiError::broken)?;
+        let mut records = store.machines_of(request.batch).await.map_err(ApiError::internal)?;
         let mut others = request.known.clone();
         others.retain(|id| records.iter().all(|record| record.id != *id));
         records.extend(self.machine_records(&others).await?);
@@ -106,7 +106,7 @@ impl Operator {
         let store = self.store().await?;
         let mut records = Vec::new();
         for id in ids {
-            records.extend(store.machine(*id).await.map_err(ApiError::broken)?);
+            records.extend(store.machine(*id).await.map_err(ApiError::internal)?);
         }
         Ok(records)
     }

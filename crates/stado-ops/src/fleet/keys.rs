@@ -5,7 +5,7 @@ use stado_model::SecretField;
 use stado_protocol::{
     ApiError, InitialLogin, KeyAction, KeyReport, KeySummary, check_host_name, random_bytes,
 };
-use stado_tunnel::{Connection, HostKey, Key, Login};
+use stado_tunnel::{Connection, Key, Login, PublicKey};
 use stado_vault::{HOST_FIELDS, Role, Store, Vault, host_role};
 
 use crate::fleet::login::{HostKeys, TrustedHost, ssh_error, with_note};
@@ -53,7 +53,7 @@ impl Operator {
             name: name.to_owned(),
             public_key: ours.as_ref().map(|key| authorized_keys_line(name, key)),
             fingerprint: ours.as_ref().map(Key::fingerprint),
-            host_fingerprint: pinned.as_ref().map(HostKey::fingerprint),
+            host_fingerprint: pinned.as_ref().map(PublicKey::fingerprint),
         })
     }
 
@@ -167,7 +167,7 @@ impl Operator {
 
     fn store_key(&self, name: &str, key: &Key, replace: bool) -> Result<bool> {
         let vault = self.writable_vault(name)?;
-        let secret = key.expose().map_err(ApiError::broken)?;
+        let secret = key.expose().map_err(ApiError::internal)?;
         Ok(vault.put_ssh_key(&host_role(name), PRIVATE_KEY, &secret, replace)?)
     }
 

@@ -5,7 +5,7 @@ use stado_protocol::{
     ApiError, ErrorCode, HostKeyScan, HostKeyScanRequest, ScannedHost, check_host_name,
     format_address,
 };
-use stado_tunnel::{Connection, HostKey, Key, Login, SshError, Trust, host_key_of};
+use stado_tunnel::{Connection, Key, Login, PublicKey, SshError, Trust, host_key_of};
 use stado_vault::{HOST_FIELDS, host_role};
 
 use crate::{Operator, Result};
@@ -14,13 +14,13 @@ use crate::{Operator, Result};
 pub(super) struct TrustedHost {
     pub name: String,
     pub address: SshAddress,
-    pub host_key: HostKey,
+    pub host_key: PublicKey,
 }
 
 /// What the credential store has for a host.
 pub(crate) struct HostKeys {
     pub ours: Option<Key>,
-    pub pinned: Option<HostKey>,
+    pub pinned: Option<PublicKey>,
 }
 
 impl Operator {

@@ -66,8 +66,8 @@ impl Operator {
 
     /// The secret that tokens and machines' SSH keys are derived from.
     pub(crate) async fn deployment_secret(&self) -> Result<String> {
-        let deployment = self.store().await?.deployment().await.map_err(ApiError::broken)?;
-        Ok(deployment.ok_or_else(|| ApiError::broken("the database was emptied"))?.secret)
+        let deployment = self.store().await?.deployment().await.map_err(ApiError::internal)?;
+        Ok(deployment.ok_or_else(|| ApiError::internal("the database was emptied"))?.secret)
     }
 
     /// The given address, or else the registered one.
@@ -83,6 +83,6 @@ impl Operator {
     }
 
     async fn host_records(&self) -> Result<Vec<HostRecord>> {
-        self.store().await?.hosts().await.map_err(ApiError::broken)
+        self.store().await?.hosts().await.map_err(ApiError::internal)
     }
 }

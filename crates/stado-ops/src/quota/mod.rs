@@ -50,7 +50,7 @@ impl Operator {
 
     async fn quota_report(&self, limits: Vec<(&str, Vec<Limit>)>) -> Result<QuotaReport> {
         let overlay = self.overlay().await?;
-        let machines = self.store().await?.open_machines().await.map_err(ApiError::broken)?;
+        let machines = self.store().await?.open_machines().await.map_err(ApiError::internal)?;
         let mut rows = BTreeMap::<(&str, String), (u32, Vec<VendorLimit>)>::new();
         for (provider, key, _) in overlay.entries() {
             rows.entry((provider, key.to_owned())).or_default();
@@ -135,13 +135,13 @@ impl Operator {
             let overlay = objects.parse_stored_overlay(stored, &self.registry);
             let mut overlay = overlay.map_err(ApiError::misconfigured)?;
             overlay.set(provider, &key, reservation(&overlay)?);
-            Ok((serde_json::to_string_pretty(&overlay).map_err(ApiError::broken)? + "\n").into())
+            Ok((serde_json::to_string_pretty(&overlay).map_err(ApiError::internal)? + "\n").into())
         };
         let change = |stored: &[u8]| match changed(stored) {
             Ok(new) => (Some(new), Ok(())),
             Err(refusal) => (None, Err(refusal)),
         };
-        objects.edit(&Key::overlay(), change).await.map_err(ApiError::broken)??;
+        objects.edit(&Key::overlay(), change).await.map_err(ApiError::internal)??;
         Ok((provider, key))
     }
 

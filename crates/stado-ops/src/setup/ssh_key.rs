@@ -8,7 +8,7 @@ use stado_config::durable::{self, Lock};
 use stado_core::guide::SshKey;
 use stado_core::text;
 use stado_protocol::ApiError;
-use stado_tunnel::{HostKey, Key};
+use stado_tunnel::{Key, PublicKey};
 
 use super::{Question, Setup};
 use crate::Result;
@@ -18,38 +18,38 @@ use crate::fleet::keys::new_key;
 const DEFAULT_KEY_FILES: [&str; 3] =
     [".ssh/id_ed25519.pub", ".ssh/id_ecdsa.pub", ".ssh/id_rsa.pub"];
 /// The file of a generated key, under `STADO_HOME`.
-const OWN_FILE: &str = "id_ed25519";
+const GENERATED_KEY_FILE: &str = "id_ed25519";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum KeySource {
     /// The public key in this file.
     File(PathBuf),
-    /// A key that Stado makes once, and keeps in its home.
-    Made,
+    /// A key that Stado generates once, and keeps in its home.
+    Generated,
 }
 
 pub(super) struct PendingKey {
     public: String,
     /// The private key, if it was just generated.
     unsaved: Option<Key>,
-    /// The path of the setting that is to name it, and the name to register it under.
+    /// If the vendor must know the key: the setting that will refer to it, and its name there.
     registration: Option<(String, String)>,
 }
 
 impl Setup<'_> {
-    /// The user's own public key, or else one that Stado makes.
-    pub fn usual_key(&self) -> KeySource {
+    /// The user's own public key, or else one that Stado generates.
+    pub fn default_key(&self) -> KeySource {
         let home = self.source.environment.get("HOME").ok().flatten();
         let files = home.map(|home| DEFAULT_KEY_FILES.map(|it| Path::new(home).join(it)));
         let usable = files.into_iter().flatten().find(|file| read_public(file).is_ok());
-        usable.map_or(KeySource::Made, KeySource::File)
+        usable.map_or(KeySource::Generated, KeySource::File)
     }
 
-    /// Answers a question for an SSH key. Nothing is written or registered before the finish.
+    /// Answers a question for an SSH key. Nothing is written or registered until setup completes.
     pub fn use_key(&mut self, question: &Question, source: &KeySource) -> Result<()> {
         let (public, unsaved) = match source {
             KeySource::File(file) => (read_public(file)?, None),
-            KeySource::Made => self.own_key()?,
+            KeySource::Generated => self.load_or_generate_key()?,
         };
         // The name is derived from the key, so it cannot collide with another key's.
         let name: String = text::sha256_hex(public.as_bytes()).chars().take(8).collect();
@@ -70,10 +70,10 @@ impl Setup<'_> {
         let mut notes = Vec::new();
         if let Some(key) = unsaved {
             self.operator.home.create().map_err(ApiError::misconfigured)?;
-            let file = self.own_file();
-            let secret = key.expose().map_err(ApiError::broken)?;
+            let file = self.generated_key_path();
+            let secret = key.expose().map_err(ApiError::internal)?;
             let saved = Lock::acquire(&file).and_then(|lock| lock.replace(secret.as_bytes()));
-            saved.map_err(|error| ApiError::broken(format!("{}: {error}", file.display())))?;
+            saved.map_err(|error| ApiError::internal(format!("{}: {error}", file.display())))?;
             notes.push(format!("The new SSH key is in {}.", file.display()));
         }
         if let (Some((path, name)), Some(guide)) = (registration, self.guide()?) {
@@ -84,12 +84,12 @@ impl Setup<'_> {
         Ok(notes)
     }
 
-    fn own_file(&self) -> PathBuf {
-        self.operator.home.root().join(OWN_FILE)
+    fn generated_key_path(&self) -> PathBuf {
+        self.operator.home.root().join(GENERATED_KEY_FILE)
     }
 
-    fn own_key(&self) -> Result<(String, Option<Key>)> {
-        let file = self.own_file();
+    fn load_or_generate_key(&self) -> Result<(String, Option<Key>)> {
+        let file = self.generated_key_path();
         let Some(bytes) = durable::read(&file).map_err(|error| unusable(&file, error))? else {
             return new_key().map(|key| (key.public(), Some(key)));
         };
@@ -111,7 +111,7 @@ fn read_public(file: &Path) -> Result<String> {
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     let first_line = text.trim().lines().next().unwrap_or_default();
     let fix = "it is not an OpenSSH public key; name the file that ends in .pub";
-    Ok(first_line.parse::<HostKey>().map_err(|_| unusable(file, fix))?.to_string())
+    Ok(first_line.parse::<PublicKey>().map_err(|_| unusable(file, fix))?.to_string())
 }
 
 #[cfg(test)]

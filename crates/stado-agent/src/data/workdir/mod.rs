@@ -1,4 +1,5 @@
-//! Working folders: one template for all the jobs of a batch, with the inputs that go with it.
+//! Working folders: each batch has a template, which is the base folder that its jobs get copies
+//! of, and the inputs that go with it.
 
 mod pool;
 mod relocate;
@@ -54,7 +55,7 @@ pub struct Workdir {
     inputs: Option<Arc<Inputs>>,
     filled: Filled,
     /// Whether the attempt that got this reference still waits for its files.
-    is_awaited: Arc<AtomicBool>,
+    is_pending: Arc<AtomicBool>,
 }
 
 impl Workdirs {
@@ -90,7 +91,7 @@ impl Workdirs {
         });
         template.inputs = (!spec.inputs.is_empty()).then(|| self.inputs_of(spec));
         self.templates.insert(id, template.clone());
-        Workdir { is_awaited: Arc::new(AtomicBool::new(true)), ..template }
+        Workdir { is_pending: Arc::new(AtomicBool::new(true)), ..template }
     }
 
     fn inputs_of(&mut self, spec: &AgentJob) -> Arc<Inputs> {
@@ -153,7 +154,7 @@ impl Workdir {
             is_retired: Arc::default(),
             inputs: None,
             filled,
-            is_awaited: Arc::default(),
+            is_pending: Arc::default(),
         }
     }
 
@@ -178,12 +179,12 @@ impl Workdir {
         if let Some(inputs) = &self.inputs {
             inputs.ready().await?;
         }
-        self.is_awaited.store(false, Ordering::Relaxed);
+        self.is_pending.store(false, Ordering::Relaxed);
         Ok(self.pool.template_workdir())
     }
 
-    pub fn is_awaited(&self) -> bool {
-        self.is_awaited.load(Ordering::Relaxed)
+    pub fn is_pending(&self) -> bool {
+        self.is_pending.load(Ordering::Relaxed)
     }
 
     /// Lends a copy or, to a batch's only job, the template itself. After a restart of the agent,

@@ -66,7 +66,7 @@ pub async fn ask(setup: &mut Setup<'_>, prompter: &Prompter, answers: &Answers) 
 async fn ask_key(setup: &mut Setup<'_>, prompter: &Prompter, question: &Question) -> Result<()> {
     let setting = question.setting;
     let mut rows = Vec::new();
-    if let KeySource::File(file) = setup.usual_key() {
+    if let KeySource::File(file) = setup.default_key() {
         rows.push((file.display().to_string(), "your own key".to_owned()));
     }
     rows.push((NEW_KEY.to_owned(), "a key that Stado makes".to_owned()));
@@ -83,14 +83,14 @@ fn answer_key(setup: &mut Setup<'_>, question: &Question, typed: &str) -> Result
     let is_value = match question.setting.ssh_key {
         _ if question.choices.as_ref().is_some_and(|choices| choices.lists(typed)) => true,
         Some(SshKey::Line) => ["ssh-", "ecdsa-", NONE].iter().any(|it| typed.starts_with(it)),
-        _ => source != KeySource::Made && !typed.contains('/') && !typed.ends_with(".pub"),
+        _ => source != KeySource::Generated && !typed.contains('/') && !typed.ends_with(".pub"),
     };
     if is_value { setup.answer(question, typed) } else { setup.use_key(question, &source) }
 }
 
 fn key_source(typed: &str) -> KeySource {
     let is_new = typed.trim().eq_ignore_ascii_case(NEW_KEY);
-    if is_new { KeySource::Made } else { KeySource::File(typed_path(typed)) }
+    if is_new { KeySource::Generated } else { KeySource::File(typed_path(typed)) }
 }
 
 /// `rows` are listed before the vendor's own choices.

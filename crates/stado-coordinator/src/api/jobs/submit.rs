@@ -31,7 +31,7 @@ pub async fn preview(
     let (submission, _) = prepare(&leader, &caller, sanitize(request)?, None).await?;
     match leader.state.request(Request::Preview(submission)).await? {
         Reply::Previewed(preview) => Ok(Json(*preview)),
-        other => Err(ApiError::broken(format!("a preview was answered with {other:?}")).into()),
+        other => Err(ApiError::internal(format!("a preview was answered with {other:?}")).into()),
     }
 }
 
@@ -85,7 +85,7 @@ pub(super) async fn queue(
     submission.request_key = request_key;
     match leader.state.request(Request::Submit(submission)).await? {
         Reply::Submitted(batch) => Ok(submitted(batch, warnings)),
-        other => Err(ApiError::broken(format!("a submit was answered with {other:?}")).into()),
+        other => Err(ApiError::internal(format!("a submit was answered with {other:?}")).into()),
     }
 }
 
