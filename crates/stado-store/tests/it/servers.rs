@@ -15,11 +15,12 @@ use tempfile::TempDir;
 struct Server {
     child: Child,
     port: u16,
+    stop: Signal,
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let _ = kill_process(Pid::from_child(&self.child), Signal::QUIT);
+        let _ = kill_process(Pid::from_child(&self.child), self.stop);
         let _ = self.child.wait();
     }
 }
@@ -41,8 +42,8 @@ fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
-fn start(command: &mut Command, port: u16, is_ready: impl Fn() -> bool) -> Server {
-    let mut server = Server { child: command.spawn().unwrap(), port };
+fn start(command: &mut Command, port: u16, stop: Signal, is_ready: impl Fn() -> bool) -> Server {
+    let mut server = Server { child: command.spawn().unwrap(), port, stop };
     while !is_ready() {
         assert_eq!(server.child.try_wait().unwrap(), None, "{command:?} has ended");
         std::thread::sleep(Duration::from_millis(50));
@@ -80,7 +81,7 @@ fn postgres() -> (Server, TempDir) {
             .unwrap()
             .success()
     };
-    (start(&mut postgres, port, is_ready), temporary)
+    (start(&mut postgres, port, Signal::QUIT, is_ready), temporary)
 }
 
 fn pgbouncer(database: &Server, folder: &Path, settings: &str) -> Server {
@@ -92,7 +93,9 @@ fn pgbouncer(database: &Server, folder: &Path, settings: &str) -> Server {
     );
     fs::write(folder.join("pgbouncer.ini"), settings).unwrap();
     let mut command = as_postgres("/usr/sbin/pgbouncer", folder);
-    start(command.arg("pgbouncer.ini"), port, || TcpStream::connect(("127.0.0.1", port)).is_ok())
+    let is_ready = || TcpStream::connect(("127.0.0.1", port)).is_ok();
+    // It has no handler for SIGQUIT, which a shell's background job inherits as ignored.
+    start(command.arg("pgbouncer.ini"), port, Signal::KILL, is_ready)
 }
 
 async fn use_store(host: &str, server: &Server, options: &str) -> Result<(), StoreError> {

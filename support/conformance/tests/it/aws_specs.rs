@@ -140,6 +140,28 @@ async fn requests_agree_with_the_service_models_in_vendor_specs() {
     );
 }
 
+/// The action, set and items of each lookup that precedes a launch or follows a list.
+const LOOKUPS: [(&str, &str, &str); 5] = [
+    ("DescribeVolumes", "volumeSet", ""),
+    ("DescribeSecurityGroups", "securityGroupInfo", "<item><vpcId>v</vpcId></item>"),
+    (
+        "DescribeSubnets",
+        "subnetSet",
+        "<item><subnetId>s</subnetId><availabilityZone>z</availabilityZone></item>",
+    ),
+    (
+        "DescribeInstanceTypeOfferings",
+        "instanceTypeOfferingSet",
+        "<item><instanceType>g6.xlarge</instanceType><location>z</location></item>",
+    ),
+    (
+        "DescribeImages",
+        "imagesSet",
+        "<item><imageId>a</imageId><imageState>available</imageState>\
+         <rootDeviceName>d</rootDeviceName></item>",
+    ),
+];
+
 /// An adapter whose reads of instances, and launches, all get this recorded answer.
 fn replaying(name: &str) -> (Server, Aws) {
     let recorded = spec_file(&format!("aws/recorded/{name}.json"));
@@ -147,15 +169,11 @@ fn replaying(name: &str) -> (Server, Aws) {
     let status = StatusCode::from_u16(recorded["status"].as_u64().unwrap() as u16).unwrap();
     let body = recorded["body"].as_str().unwrap().to_owned();
     let route = axum::routing::post(async move |form: String| {
-        // One answer that serves every lookup.
-        const LOOKUPS: &str = "<R><volumeSet/>\
-            <securityGroupInfo><item><vpcId>v</vpcId></item></securityGroupInfo>\
-            <subnetSet><item><subnetId>s</subnetId><availabilityZone>z</availabilityZone></item>\
-            </subnetSet><instanceTypeOfferingSet><item><instanceType>g6.xlarge</instanceType>\
-            <location>z</location></item></instanceTypeOfferingSet><imagesSet><item>\
-            <imageId>a</imageId><imageState>available</imageState><rootDeviceName>d\
-            </rootDeviceName></item></imagesSet></R>";
-        if form.contains("Instances&") { (status, body) } else { (StatusCode::OK, LOOKUPS.into()) }
+        let lookup = LOOKUPS.iter().find(|(action, ..)| form.contains(&format!("={action}&")));
+        match lookup {
+            Some((_, set, items)) => (StatusCode::OK, format!("<R><{set}>{items}</{set}></R>")),
+            None => (status, body),
+        }
     });
     let server = Server::start(axum::Router::new().route("/", route)).unwrap();
     let mut config = Config::new(SECURITY_GROUP);
