@@ -15,6 +15,7 @@ use stado_protocol::{
     ApiError, CoordinatorRole, ErrorCode, Health, Token, bearer_token, random_key,
 };
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 
 use crate::session::Session;
 use crate::{Result, routes};
@@ -27,6 +28,13 @@ const READS: [&str; 6] = [
     "/v1/attempts/{attempt}/log",
     "/v1/attempts/{attempt}/log-size",
 ];
+const MAX_CONCURRENT_READS: usize = 8;
+
+struct Proxy {
+    token_digest: String,
+    session: Session,
+    reads: Semaphore,
+}
 
 /// Listens on `port`, or on a free one if it is 0. Returns the URL to open, and the future that
 /// serves `page` and the reads that it makes.
@@ -44,23 +52,24 @@ pub async fn serve_dashboard(
     let token = random_key()?;
     let url = format!("http://{}/#token={token}", listener.local_addr().map_err(cannot)?);
     let reads = READS.iter().fold(Router::new(), |router, path| router.route(path, get(handle)));
-    let router = reads.with_state((Token::digest_of(&token), Arc::new(session))).merge(page);
+    let token_digest = Token::digest_of(&token);
+    let proxy = Proxy { token_digest, session, reads: Semaphore::new(MAX_CONCURRENT_READS) };
+    let router = reads.with_state(Arc::new(proxy)).merge(page);
     Ok((url, axum::serve(listener, router).into_future()))
 }
 
-async fn handle(
-    State((token_digest, session)): State<(String, Arc<Session>)>,
-    headers: HeaderMap,
-    uri: Uri,
-) -> Response {
+async fn handle(State(proxy): State<Arc<Proxy>>, headers: HeaderMap, uri: Uri) -> Response {
+    let Proxy { token_digest, session, reads } = &*proxy;
     let path = uri.path_and_query().and_then(|path| path.as_str().strip_prefix("/v1/"));
-    let body = if bearer_token(&headers).map(Token::digest_of) != Some(token_digest) {
+    let body = if bearer_token(&headers).map(Token::digest_of).as_ref() != Some(token_digest) {
         let problem =
             "this needs the token at the end of the address that `stado dashboard` printed";
         Err(ApiError::new(ErrorCode::Auth, problem))
     } else if let Some(path) = path {
+        let _permit = reads.acquire().await;
         session.call(routes::download("{}").at(path), &()).await
     } else {
+        let _permit = reads.acquire().await;
         let has_leader = session.has_leader().await;
         let role = if has_leader { CoordinatorRole::Leader } else { CoordinatorRole::None };
         serde_json::to_vec(&Health::ok(role)).map(Bytes::from).map_err(ApiError::internal)
