@@ -1,6 +1,8 @@
 //! Decodes a JSON response, or one of its fields.
 
-use serde::de::DeserializeOwned;
+use std::sync::OnceLock;
+
+use serde::de::{Deserialize, DeserializeOwned};
 use serde_json::Value;
 
 /// Why a response could not be decoded. No variant quotes the body, which can contain secrets.
@@ -15,25 +17,39 @@ pub(super) enum DecodeError {
     UnexpectedValue(String),
 }
 
-/// Decodes the field at the dotted `path`, or the entire body if `path` is empty.
-pub(super) fn decode<T: DeserializeOwned>(body: &[u8], path: &str) -> Result<T, DecodeError> {
-    if path.is_empty() {
-        return deserialize(&mut serde_json::Deserializer::from_slice(body), path);
+/// A response's body. It is parsed into a tree at most once, however many fields are decoded.
+pub(super) struct Body {
+    pub bytes: Vec<u8>,
+    tree: OnceLock<Option<Value>>,
+}
+
+impl Body {
+    pub fn new(bytes: Vec<u8>) -> Self {
+        Self { bytes, tree: OnceLock::new() }
     }
-    let mut value: Value = decode(body, "")?;
-    let mut keys = path.split('.').peekable();
-    while let Some(key) = keys.next() {
-        let missing = || DecodeError::MissingField(format!("missing field `{key}`"));
-        value = match value.get_mut(key).map(Value::take) {
-            Some(field) => field,
-            // An absent last field is valid only for a type that accepts null, such as `Option`.
-            None if value.is_object() && keys.peek().is_none() => {
-                return T::deserialize(Value::Null).map_err(|_| missing());
-            }
-            None => return Err(missing()),
-        };
+
+    /// Decodes the field at the dotted `path`, or the entire body if `path` is empty.
+    pub fn decode<T: DeserializeOwned>(&self, path: &str) -> Result<T, DecodeError> {
+        let json = &mut serde_json::Deserializer::from_slice(&self.bytes);
+        if path.is_empty() {
+            return deserialize(json, path);
+        }
+        let tree = self.tree.get_or_init(|| Value::deserialize(json).ok());
+        let mut value = tree.as_ref().ok_or(DecodeError::Syntax)?;
+        let mut keys = path.split('.').peekable();
+        while let Some(key) = keys.next() {
+            let missing = || DecodeError::MissingField(format!("missing field `{key}`"));
+            value = match value.get(key) {
+                Some(field) => field,
+                // An absent last field is valid only for a type that accepts null, such as `Option`.
+                None if value.is_object() && keys.peek().is_none() => {
+                    return T::deserialize(Value::Null).map_err(|_| missing());
+                }
+                None => return Err(missing()),
+            };
+        }
+        deserialize(value, path)
     }
-    deserialize(value, path)
 }
 
 fn deserialize<'de, T: DeserializeOwned>(

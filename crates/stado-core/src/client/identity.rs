@@ -7,6 +7,7 @@ use http::Method;
 use jiff::Timestamp;
 use url::Url;
 
+use super::decode::Body;
 use super::{Client, Request, Response, error_chain};
 use crate::credential::Credential;
 use crate::settings::CommonSettings;
@@ -183,6 +184,7 @@ impl MetadataService {
         if !status.is_success() {
             return Err(IdentityError::Status(status.as_u16()));
         }
-        Ok(Response { status, headers, body: response.bytes().await.map_err(failed)?.into() })
+        let body = Body::new(response.bytes().await.map_err(failed)?.into());
+        Ok(Response { status, headers, body })
     }
 }

@@ -7,7 +7,7 @@ use http::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use super::decode::decode;
+use super::decode::Body;
 use crate::credential::Credential;
 use crate::{Descriptor, Error, ErrorKind, Result};
 
@@ -244,7 +244,7 @@ impl Request {
 pub struct Response {
     pub(super) status: StatusCode,
     pub(super) headers: HeaderMap,
-    pub(super) body: Vec<u8>,
+    pub(super) body: Body,
 }
 
 impl Response {
@@ -260,18 +260,18 @@ impl Response {
 
     /// The body, if it is JSON of this shape.
     pub fn json<T: DeserializeOwned>(&self) -> Option<T> {
-        serde_json::from_slice(&self.body).ok()
+        serde_json::from_slice(&self.body.bytes).ok()
     }
 
     /// The field at the dotted `path` of a JSON body, if it has this shape.
     #[doc(hidden)]
     pub fn json_at<T: DeserializeOwned>(&self, path: &str) -> Option<T> {
-        decode(&self.body, path).ok()
+        self.body.decode(path).ok()
     }
 
     /// The body as text.
     pub fn text(&self) -> String {
-        String::from_utf8_lossy(&self.body).into_owned()
+        String::from_utf8_lossy(&self.body.bytes).into_owned()
     }
 
     pub(super) fn retry_after(&self) -> Option<Duration> {

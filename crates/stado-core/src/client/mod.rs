@@ -181,8 +181,7 @@ impl Client {
         response: &Response,
         path: &str,
     ) -> Result<T> {
-        decode::decode(&response.body, path)
-            .map_err(|cause| self.unreadable(request, response, cause))
+        response.body.decode(path).map_err(|cause| self.unreadable(request, response, cause))
     }
 
     /// Decodes the response to a launch, from which `id` picks the new machine's id.

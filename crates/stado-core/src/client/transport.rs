@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use http::header::{HOST, HeaderValue};
 
+use super::decode::Body;
 use super::{Client, FIRST_BACKOFF, Request, Response, error_chain};
 use crate::settings::{CommonSettings, Endpoint};
 use crate::{Descriptor, Result, Retry};
@@ -53,7 +54,7 @@ impl Client {
             Some(time) => tokio::time::timeout(time, read).await.unwrap_or(Ok(()))?,
             None => read.await?,
         }
-        Ok(Response { status, headers: incoming.headers().clone(), body })
+        Ok(Response { status, headers: incoming.headers().clone(), body: Body::new(body) })
     }
 }
 
