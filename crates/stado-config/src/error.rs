@@ -193,9 +193,7 @@ pub enum Problem {
         file.display()
     )]
     Retained { provider: String, file: PathBuf },
-    #[error("{provider} provider needs {provider}.{key} (environment override {variable})")]
-    MissingSetting { provider: &'static str, key: &'static str, variable: String },
-    /// The vendor's adapter finds its settings inconsistent.
+    /// A vendor's settings are incomplete or inconsistent.
     #[error(transparent)]
     Vendor(Cause),
 }

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::de::value::MapDeserializer;
 use serde_json::Value;
 use stado_core::Descriptor;
-use stado_core::settings::ProviderSettings;
+use stado_core::settings::{ProviderSettings, SettingError};
 
 use crate::file::{Layer, ProfileFile};
 use crate::sections::{VendorCommon, VendorIdentity};
@@ -133,13 +133,15 @@ impl Settings {
     /// The vendor's section, enabled or not, if it is complete and consistent.
     pub fn vendor_settings(&self, vendor: &Descriptor) -> Result<ProviderSettings> {
         let section = self.partial_vendor_settings(vendor)?;
+        let unusable = |error| Problem::Vendor(Cause::new(error));
         let mut required = vendor.settings.iter().filter(|setting| setting.required);
         if let Some(missing) = required.find(|setting| !section.values.contains_key(setting.key)) {
-            let key = missing.key;
-            let variable = vendor.env_var(key);
-            return Err(Problem::MissingSetting { provider: vendor.id, key, variable }.into());
+            let key = format!("{}.{}", vendor.id, missing.key);
+            return Err(
+                unusable(SettingError::new(key, vendor.missing_setting(missing.key))).into()
+            );
         }
-        section.offers(vendor).map_err(|error| Problem::Vendor(Cause::new(error)))?;
+        section.offers(vendor).map_err(unusable)?;
         Ok(section)
     }
 
