@@ -116,7 +116,7 @@ pub(crate) fn classify(request: &Request, response: &Response) -> Refusal {
     let summary = format!("{message} ({code}{})", id.unwrap_or_default());
     let check = |kind, what: &str| Refusal::new(kind, format!("check {what}: {summary}"));
     let refusal = match (code.as_str(), request.operation()) {
-        (_, LAUNCH) if message.to_lowercase().contains("out of host capacity") => {
+        (_, LAUNCH) if mentions(&message, &["out of host capacity"]) => {
             Refusal::new(ErrorKind::NoCapacity, summary)
         }
         ("InvalidParameter", LAUNCH) if message.contains("is not valid for image") => {

@@ -107,7 +107,7 @@ impl Preset {
     /// Presets of one GPU key differ in count, and so up to eightfold in price.
     pub(crate) fn matches(&self, offer: &Offer) -> bool {
         self.resources.gpus() == Some((gpu_key(offer), offer.gpus))
-            && !self.operating_system.to_lowercase().contains("windows")
+            && !mentions(&self.operating_system, &["windows"])
     }
 
     pub(crate) fn in_stock(&self) -> bool {

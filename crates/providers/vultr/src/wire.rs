@@ -90,8 +90,7 @@ fn classify(request: &Request, response: &Response) -> Refusal {
     let Some(summary) = response.json_at::<String>("error") else {
         return Refusal::foreign(response);
     };
-    let lower = summary.to_lowercase();
-    let contains = |phrase| lower.contains(phrase);
+    let contains = |phrase| mentions(&summary, &[phrase]);
     let with_advice = |kind, advice| Refusal::new(kind, format!("{advice}: {summary}"));
     match (request.operation(), response.status()) {
         // This is often a 500, but an immediate retry would not help.
