@@ -4,6 +4,15 @@
 pub enum SpecError {
     #[error("`{0}` is not an id; write a batch as b7 and a job as b7.0 (see `stado status`)")]
     InvalidId(String),
+    #[error(
+        "`{0}` is not a source; write s3://, gs://, az://, hf:// or https:// and an address, \
+         volume:NAME or results:ID"
+    )]
+    InvalidSource(String),
+    #[error(
+        "{0:?} cannot name a volume; use up to 100 letters, digits, _, - and ., with no . or - first"
+    )]
+    InvalidVolumeName(String),
     #[error("`{0}` is not a range; write the first index and the last, as in 1-500")]
     InvalidRange(String),
     /// Contains the range or the product that is too large.

@@ -149,6 +149,8 @@ macro_rules! serialized_as_text {
     )*};
 }
 
+pub(crate) use serialized_as_text;
+
 serialized_as_text!(BatchId, JobId, AttemptId, Target);
 
 #[cfg(test)]

@@ -12,7 +12,9 @@ use stado_core::{Money, Need, Size};
 use crate::bundle::Bundle;
 use crate::error::{CheckpointProblem, SpecError};
 use crate::limits::Placement;
+use crate::remote_url::RemoteUrl;
 use crate::secret::Secret;
+use crate::source::{Mount, Source};
 use crate::sweep::Sweep;
 
 /// What every job of a batch runs, and on what.
@@ -42,6 +44,15 @@ pub struct JobSpec {
     /// The files and folders of `$STADO_INPUT_DIR`, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub inputs: BTreeMap<String, Bundle>,
+    /// The inputs that are not uploaded, by name. The coordinator looks each up when the batch is
+    /// ready to run, and adds it to `inputs`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub input_sources: BTreeMap<String, Source>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mounts: Vec<Mount>,
+    /// A folder in a bucket that also gets the results, as plain files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_to: Option<RemoteUrl>,
     /// A line for the shell, run once in each machine's copy of the working folder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub setup: Option<String>,
@@ -100,6 +111,9 @@ impl JobSpec {
             bundle: None,
             source: None,
             inputs: BTreeMap::new(),
+            input_sources: BTreeMap::new(),
+            mounts: Vec::new(),
+            output_to: None,
             setup: None,
             shell: None,
             checkpoint: None,
@@ -133,9 +147,15 @@ impl JobSpec {
         Err(SpecError::InvalidCheckpoint { text: text.to_owned(), problem })
     }
 
-    /// The working folder and the inputs.
+    /// The working folder, the inputs and the mounts.
     pub fn content(&self) -> impl Iterator<Item = &Bundle> {
-        self.bundle.iter().chain(self.inputs.values())
+        let mounts = self.mounts.iter().flat_map(|mount| &mount.content);
+        self.bundle.iter().chain(self.inputs.values()).chain(mounts)
+    }
+
+    /// The sources of the inputs and the mounts.
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.input_sources.values().chain(self.mounts.iter().flat_map(|mount| &mount.source))
     }
 
     /// The disk that a working folder and inputs of these sizes need. A machine holds the folder

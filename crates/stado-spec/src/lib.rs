@@ -13,7 +13,9 @@ mod id;
 mod job;
 mod limits;
 mod range;
+mod remote_url;
 mod secret;
+mod source;
 mod sweep;
 
 pub use bundle::Bundle;
@@ -22,5 +24,7 @@ pub use id::{AttemptId, BatchId, HostId, JobId, MachineId, Target, WorkerId};
 pub use job::{Command, JobSpec, WorkdirSource};
 pub use limits::{BatchLimits, Placement};
 pub use range::IndexRange;
+pub use remote_url::RemoteUrl;
 pub use secret::{Secret, SecretField, SecretValues};
+pub use source::{Mount, Source, VolumeName, is_plain_name};
 pub use sweep::{Axis, Row, Sweep, Table};

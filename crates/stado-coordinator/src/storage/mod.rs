@@ -4,6 +4,7 @@ pub(crate) mod activities;
 pub(crate) mod checkpoints;
 pub(crate) mod content;
 pub(crate) mod retention;
+pub(crate) mod sources;
 pub(crate) mod sweep_rows;
 
 use std::sync::Arc;

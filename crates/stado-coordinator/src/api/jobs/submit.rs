@@ -11,7 +11,7 @@ use stado_store::Key;
 
 use super::validate;
 use crate::api::{Caller, JsonResult, Leader};
-use crate::storage::content;
+use crate::storage::{content, sources};
 use crate::{Result, secrets};
 
 pub async fn check(
@@ -47,7 +47,7 @@ pub async fn submit(
 pub(super) async fn queue(
     leader: &Leader,
     caller: &Caller,
-    mut request: SubmitRequest,
+    request: SubmitRequest,
     inherited: Option<BatchSpec>,
 ) -> JsonResult<Submitted> {
     validate::submission(&request)?;
@@ -79,9 +79,10 @@ pub(super) async fn queue(
             return missing("list of jobs");
         }
     }
-    request.spec.need.data = content::disk_for(&records.objects, &request.spec).await?;
     let (mut submission, warnings) = prepare(leader, caller, request, inherited).await?;
-    secrets::encrypt_env(&leader.state.job_secrets(), Arc::make_mut(&mut submission.spec))?;
+    let spec = Arc::make_mut(&mut submission.spec);
+    sources::resolve(&leader.state, spec).await?;
+    secrets::encrypt_env(&leader.state.job_secrets(), spec)?;
     submission.request_key = request_key;
     match leader.state.request(Request::Submit(submission)).await? {
         Reply::Submitted(batch) => Ok(submitted(batch, warnings)),
