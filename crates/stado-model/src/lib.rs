@@ -29,6 +29,7 @@ mod reason;
 mod rerun;
 mod results;
 mod signal;
+mod signed_request;
 mod spending;
 mod storage;
 #[cfg(test)]
@@ -56,6 +57,7 @@ pub use provider::{FailedBoots, ProviderRecord};
 pub use reason::{Failure, Fault, ReleaseKind, Wait, WaitKind};
 pub use rerun::{Lineage, Rerun, Resume};
 pub use results::{LeftBehind, PathSize, ResultSummary};
+pub use signed_request::SignedRequest;
 pub use spending::{BudgetDeadline, Budgets};
 pub use stado_spec::*;
 pub use storage::{Bucket, Service, Storage};

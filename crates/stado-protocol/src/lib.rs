@@ -21,6 +21,7 @@ mod result_notes;
 mod spend;
 #[cfg(test)]
 mod tests;
+mod transfer;
 mod users;
 
 pub use common::*;
@@ -37,4 +38,5 @@ pub use rerun::*;
 pub use result_notes::*;
 pub use spend::*;
 pub use stado_model::{FleetRequest, ReleaseRequest, StrayMachine};
+pub use transfer::*;
 pub use users::*;

@@ -14,6 +14,7 @@ mod write;
 pub use database::Store;
 pub use error::StoreError;
 pub use lease::{Deployment, Lease, LeaseHolder, Standby};
+pub use objects::{BucketRequest, SignError, UrlSigner, http_client};
 pub use objects::{Key, ObjectKind, Objects, OverlayError};
 pub use stado_model::{Changes, LiveState};
 

@@ -15,6 +15,7 @@ use stado_core::credential::Credential;
 use stado_model::{BatchId, Bundle, Service, Storage};
 use tokio::io::AsyncRead;
 
+pub use self::bucket::signing::{BucketRequest, SignError, UrlSigner, http_client};
 use self::bucket::{Bucket, KeyError, KeySource};
 use self::folder::Folder;
 pub use self::key::{Key, ObjectKind};

@@ -9,3 +9,5 @@ mod database;
 mod objects;
 #[cfg(feature = "postgres")]
 mod servers;
+#[cfg(feature = "s3")]
+mod signing;

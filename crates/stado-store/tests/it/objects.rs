@@ -39,7 +39,7 @@ fn variable(name: &str) -> String {
     std::env::var(name).expect(name)
 }
 
-fn new_bucket_prefix() -> Bucket {
+pub fn new_bucket_prefix() -> Bucket {
     let (url, backend) = (variable("STADO_TEST_BUCKET"), variable("STADO_TEST_BUCKET_BACKEND"));
     let (endpoint, name) = url.rsplit_once('/').unwrap();
     assert!(endpoint.starts_with("http://127.0.0.1:"), "the bucket must be on loopback");
@@ -52,7 +52,7 @@ fn new_bucket_prefix() -> Bucket {
     }
 }
 
-fn key() -> Credential {
+pub fn key() -> Credential {
     let fields: serde_json::Map<_, _> =
         serde_json::from_str(&variable("STADO_TEST_BUCKET_KEY")).unwrap();
     let with = |key: Credential, (name, value): (&String, &serde_json::Value)| {
@@ -61,7 +61,7 @@ fn key() -> Credential {
     fields.iter().fold(Credential::new("the test"), with)
 }
 
-fn open(bucket: &Bucket, spool: &std::path::Path, key: Credential) -> Objects {
+pub fn open(bucket: &Bucket, spool: &std::path::Path, key: Credential) -> Objects {
     let keys = move |_| std::future::ready(std::io::Result::Ok(key.clone()));
     Objects::new(&Storage::Bucket(bucket.clone()), spool.into(), keys)
 }

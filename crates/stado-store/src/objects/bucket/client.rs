@@ -6,10 +6,14 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use object_store::ObjectStore;
+#[cfg(feature = "gcs")]
+use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::multipart::MultipartStore;
 use stado_core::credential::Credential;
 use stado_model::{Bucket, Service};
 use tokio::time::Instant;
+
+use super::signing::{SignError, UrlSigner};
 
 /// How soon a key that was replaced in the credential store takes effect.
 const KEY_REFRESH_INTERVAL: Duration = Duration::from_secs(10);
@@ -32,27 +36,44 @@ pub(super) enum ClientError {
     MalformedKey,
     #[error(transparent)]
     Http(#[from] reqwest::Error),
+    #[error(transparent)]
+    Sign(#[from] SignError),
 }
 
 pub(super) trait Client: ObjectStore + MultipartStore {}
 
 impl<T: ObjectStore + MultipartStore> Client for T {}
 
-pub(super) struct CachedClient {
+/// What is built from one key.
+#[derive(Clone)]
+struct Access {
     client: Arc<dyn Client>,
+    signer: Arc<UrlSigner>,
+}
+
+pub(super) struct CachedClient {
+    access: Access,
     fingerprint: String,
     checked_at: Instant,
 }
 
 impl super::Bucket {
-    /// The last key stays in use while the credential store is down, since results must be stored.
     pub(super) async fn current_client(&self) -> Result<Arc<dyn Client>, ClientError> {
+        Ok(self.current_access().await?.client)
+    }
+
+    pub(super) async fn current_signer(&self) -> Result<Arc<UrlSigner>, ClientError> {
+        Ok(self.current_access().await?.signer)
+    }
+
+    /// The last key stays in use while the credential store is down, since results must be stored.
+    async fn current_access(&self) -> Result<Access, ClientError> {
         if let (feature, false) = feature_of(self.place.service) {
             return Err(ClientError::MissingFeature(feature));
         }
         if let Some(cached) = &mut *self.cached_client.lock().await {
             if cached.checked_at.elapsed() < KEY_REFRESH_INTERVAL {
-                return Ok(cached.client.clone());
+                return Ok(cached.access.clone());
             }
             // Other callers keep using this client while this one refreshes the key.
             cached.checked_at = Instant::now();
@@ -61,15 +82,17 @@ impl super::Bucket {
         let mut latest = self.cached_client.lock().await;
         match (key, &*latest) {
             (Err(error), None) => Err(ClientError::Key(error)),
-            (Err(_), Some(cached)) => Ok(cached.client.clone()),
+            (Err(_), Some(cached)) => Ok(cached.access.clone()),
             (Ok(key), Some(cached)) if key.fingerprint() == cached.fingerprint => {
-                Ok(cached.client.clone())
+                Ok(cached.access.clone())
             }
             (Ok(key), _) => {
                 let client = build(&self.place, &key)?;
+                let signer = Arc::new(UrlSigner::new(&self.place, Some(&key))?);
+                let access = Access { client, signer };
                 let fingerprint = key.fingerprint();
-                let cached = CachedClient { client, fingerprint, checked_at: Instant::now() };
-                Ok(latest.insert(cached).client.clone())
+                let cached = CachedClient { access, fingerprint, checked_at: Instant::now() };
+                Ok(latest.insert(cached).access.clone())
             }
         }
     }
@@ -126,15 +149,7 @@ fn build(bucket: &Bucket, key: &Credential) -> Result<Arc<dyn Client>, ClientErr
         }
         #[cfg(feature = "gcs")]
         Service::Gcs => {
-            let fields = Service::Gcs.fields().iter().map(|field| (*field, key.expose(field)));
-            let mut gcs = object_store::gcp::GoogleCloudStorageBuilder::new()
-                .with_bucket_name(&bucket.name)
-                // This keeps the client to the XML API.
-                .with_disable_bulk_delete(true)
-                .with_service_account_key(serde_json::Value::from_iter(fields).to_string());
-            if let Some(endpoint) = &bucket.endpoint {
-                gcs = gcs.with_base_url(endpoint);
-            }
+            let gcs = gcs_builder(bucket, key);
             shared(gcs.with_retry(retry).with_http_connector(http).build())
         }
         #[cfg(feature = "azure-blob")]
@@ -151,4 +166,28 @@ fn build(bucket: &Bucket, key: &Credential) -> Result<Arc<dyn Client>, ClientErr
         #[allow(unreachable_patterns, reason = "it depends on the features")]
         other => Err(ClientError::MissingFeature(feature_of(other).0)),
     }
+}
+
+#[cfg(feature = "gcs")]
+pub(super) fn gcs_builder(bucket: &Bucket, key: &Credential) -> GoogleCloudStorageBuilder {
+    let fields = Service::Gcs.fields().iter().map(|field| (*field, key.expose(field)));
+    let gcs = GoogleCloudStorageBuilder::new()
+        .with_bucket_name(&bucket.name)
+        // This keeps the client to the XML API.
+        .with_disable_bulk_delete(true)
+        .with_service_account_key(serde_json::Value::from_iter(fields).to_string());
+    match &bucket.endpoint {
+        Some(endpoint) => gcs.with_base_url(endpoint),
+        None => gcs,
+    }
+}
+
+/// An HTTP client that follows no redirect. Plain HTTP goes to loopback, so it needs neither a
+/// proxy nor root certificates.
+pub fn http_client(is_plain_http: bool) -> reqwest::ClientBuilder {
+    let builder = reqwest::Client::builder()
+        .http1_only()
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(Duration::from_secs(5));
+    if is_plain_http { builder.no_proxy().tls_certs_only([]) } else { builder }
 }

@@ -4,6 +4,7 @@ mod append;
 mod bundles;
 mod check;
 mod client;
+pub(crate) mod signing;
 #[cfg(any(feature = "s3", feature = "gcs", feature = "azure-blob"))]
 mod transport;
 mod upload;

@@ -14,6 +14,7 @@ use reqwest::header::CONTENT_LENGTH;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::client::http_client;
 use super::upload::SMALL_BODY_BYTES;
 
 const TIMEOUT: Duration = Duration::from_mins(2);
@@ -26,13 +27,7 @@ pub(super) struct Transport {
 
 impl Transport {
     pub fn new(is_plain_http: bool) -> reqwest::Result<Self> {
-        let builder = || {
-            let builder = reqwest::Client::builder()
-                .http1_only()
-                .redirect(reqwest::redirect::Policy::none())
-                .connect_timeout(Duration::from_secs(5));
-            if is_plain_http { builder.no_proxy().tls_certs_only([]) } else { builder }
-        };
+        let builder = || http_client(is_plain_http);
         let with_deadline = builder().timeout(TIMEOUT).build()?;
         Ok(Self { with_deadline, without_deadline: builder().build()? })
     }
