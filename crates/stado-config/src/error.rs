@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use stado_core::Invalid;
 use stado_core::registry::Refusal;
-use stado_model::Service;
+use stado_model::{Service, UrlProblem};
 
 const OFFERS_EXAMPLE: &str =
     r#"[{"instance_type": "gpu_1x_b200", "accelerator": "nvidia-b200-180gb", "vram": "180GB"}]"#;
@@ -104,6 +104,8 @@ pub enum Problem {
     Invalid(#[from] Invalid),
     #[error(transparent)]
     Provider(#[from] Refusal),
+    #[error(transparent)]
+    Url(#[from] UrlProblem),
     /// The value has the wrong form. The text describes the right one.
     #[error("write {0}")]
     Expected(&'static str),

@@ -1,7 +1,7 @@
 //! Which stored credentials a job may be given.
 
 use stado_core::registry::Registry;
-use stado_model::{SecretField, Service};
+use stado_model::{DataRole, SecretField, Service};
 
 use crate::sections::JobSecretLists;
 use crate::{CredentialStore, Problem, ProfileSource, Result, Settings, Source};
@@ -17,7 +17,7 @@ pub fn is_reserved_role(name: &str, registry: &Registry) -> bool {
     let is_provider = |name: &str| registry.find(name).is_some();
     let first_word = |name: &'_ str| name.split('-').next().unwrap_or_default().to_owned();
     match name.split_once('-') {
-        _ if is_provider(&name) => true,
+        _ if is_provider(&name) || DataRole::named(&name).is_some() => true,
         Some(("stado", rest)) => is_provider(rest) || is_provider(&first_word(rest)),
         Some((first, _)) => RESERVED_PREFIXES.contains(&first),
         None => false,
@@ -80,6 +80,9 @@ pub fn is_credential_variable(name: &str, registry: &Registry) -> bool {
     vendors.any(|v| v.credential_fields.iter().any(|field| v.env_var(field) == name))
         || Service::ALL.iter().any(|service| {
             service.fields().iter().any(|it| SecretField::variable(&service.role(), it) == name)
+        })
+        || DataRole::ALL.iter().any(|role| {
+            role.fields().iter().any(|it| SecretField::variable(&role.name(), it) == name)
         })
         || has_form("HOST_", ["_PRIVATE_KEY", "_HOST_KEY"])
         || has_form("REGISTRY_", ["_USERNAME", "_PASSWORD"])

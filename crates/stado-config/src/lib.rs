@@ -40,7 +40,9 @@ pub use load::ProfileSource;
 pub use profile::Profile;
 pub use provider_reference::provider_reference;
 pub use reference::reference;
-pub use sections::{CoordinatorSettings, MachineSettings, Retention, SkarbiecSettings};
+pub use sections::{
+    CoordinatorSettings, DataSettings, MachineSettings, Retention, SkarbiecSettings,
+};
 pub use settings::{Entry, Settings, Source};
 pub use urls::{SecretUrl, public_address};
 pub use value_type::CredentialStore;

@@ -13,8 +13,8 @@ use stado_model::{Budgets, Placement, SecretField, Storage};
 use crate::sections::{BudgetSection, General, StorageSection};
 use crate::storage::locate_storage;
 use crate::{
-    CoordinatorSettings, CredentialStore, MachineSettings, Problem, ProfileSource, Result,
-    Retention, SecretUrl, Settings, SkarbiecSettings, Source, job_secrets, public_address,
+    CoordinatorSettings, CredentialStore, DataSettings, MachineSettings, Problem, ProfileSource,
+    Result, Retention, SecretUrl, Settings, SkarbiecSettings, Source, job_secrets, public_address,
 };
 
 /// The effective settings. `sections.rs` describes each one.
@@ -35,6 +35,7 @@ pub struct Profile {
     pub max_log: Size,
     pub max_outputs: Size,
     pub retention: Retention,
+    pub data: DataSettings,
     pub webhook: Option<SecretUrl>,
     pub stuck_after: Duration,
     pub credential_store: CredentialStore,
@@ -91,6 +92,7 @@ impl Profile {
             max_log: storage.max_log,
             max_outputs: storage.max_outputs,
             retention: settings.extract()?,
+            data: settings.extract()?,
             webhook: general.webhook,
             stuck_after: general.stuck_after,
             credential_store,

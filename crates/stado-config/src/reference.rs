@@ -50,7 +50,7 @@ fn describe(value_type: ValueType) -> String {
         Offers => "offers",
         Switch => "switch",
         Time => "duration",
-        PositiveTime => "duration above zero",
+        PositiveTime | UrlLifetime => "duration above zero",
         FilePath => "path",
         StorageUrl => "path or URL",
         DatabaseUrl => "`postgres` URL",
@@ -65,6 +65,7 @@ fn describe(value_type: ValueType) -> String {
         PositiveSize => "size",
         Dollars => "dollars",
         List => "list",
+        ReadableUrls | WritableUrls => "list of URLs",
         AdditiveList => "list, which the environment adds to",
     };
     words.to_owned()

@@ -7,17 +7,18 @@ use std::time::Duration;
 use stado_core::names::{Mark, Prefix};
 use stado_core::settings::{Endpoint, IdentityEndpoint};
 use stado_core::{Money, Offer, Size};
-use stado_model::Placement;
+use stado_model::{Placement, RemoteUrl};
 
 use crate::declare::{Declaration, settings};
 use crate::value_type::ValueType::*;
 use crate::{CredentialStore, Problem, SecretUrl};
 
 /// The settings outside vendors' sections, in the order of the reference.
-pub(crate) const STADO_SETTINGS: [&[Declaration]; 8] = [
+pub(crate) const STADO_SETTINGS: [&[Declaration]; 9] = [
     General::SETTINGS,
     StorageSection::SETTINGS,
     Retention::SETTINGS,
+    DataSettings::SETTINGS,
     SkarbiecSettings::SETTINGS,
     JobSecretLists::SETTINGS,
     CoordinatorSettings::SETTINGS,
@@ -100,6 +101,38 @@ settings! {
         /// an unfinished batch needs are always kept.
         #[setting("retention.inputs", PositiveTime, default = "30d")]
         pub inputs: Duration,
+    }
+
+    #[derive(Debug, Clone, PartialEq)]
+    pub struct DataSettings {
+        /// The S3-compatible service that jobs' `s3://` addresses refer to. If unset, it is AWS.
+        #[setting("data.s3.endpoint", Origin)]
+        pub s3_endpoint: Option<Endpoint>,
+        /// The region at `data.s3.endpoint`. If unset, and always on AWS, the service is asked.
+        #[setting("data.s3.region", Text)]
+        pub s3_region: Option<String>,
+        /// A scheme, host and port that replace Google's for `gs://` addresses.
+        #[setting("data.gcs.endpoint", Origin)]
+        pub gcs_endpoint: Option<Endpoint>,
+        /// The blob service for `az://` addresses. If unset, it is that of the key's account.
+        #[setting("data.azure.endpoint", Origin)]
+        pub azure_endpoint: Option<Endpoint>,
+        /// The Hugging Face hub for `hf://` addresses.
+        #[setting("data.huggingface.endpoint", Origin, default = "https://huggingface.co")]
+        pub hugging_face_endpoint: Endpoint,
+        /// The buckets, folders in them and private Hugging Face repositories that remote users'
+        /// jobs may read.
+        #[setting("data.allow_read", ReadableUrls, default = "")]
+        pub allow_read: Vec<RemoteUrl>,
+        /// The buckets, and folders in them, where remote users' jobs may write and delete.
+        #[setting("data.allow_write", WritableUrls, default = "")]
+        pub allow_write: Vec<RemoteUrl>,
+        /// How long a signed URL is valid, from `1s` to `7d`.
+        #[setting("data.url_lifetime", UrlLifetime, default = "15m")]
+        pub url_lifetime: Duration,
+        /// The maximum number of files in one bucket folder or repository that a job names.
+        #[setting("data.max_files", Count, default = "100000")]
+        pub max_files: u32,
     }
 
     #[derive(Debug, Clone, PartialEq, Eq)]

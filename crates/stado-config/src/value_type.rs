@@ -11,6 +11,7 @@ use stado_core::registry::Registry;
 use stado_core::settings::{Endpoint, IdentityEndpoint};
 use stado_core::text::suggestion;
 use stado_core::{Money, Size, format_duration, parse_duration};
+use stado_model::{Location, RemoteUrl, SpecError};
 use url::Url;
 
 use crate::text::{exact_size, parse_count, scalar};
@@ -42,6 +43,11 @@ pub(crate) enum ValueType {
     List,
     /// A list that the environment adds to, and does not replace.
     AdditiveList,
+    /// Buckets and Hugging Face repositories, or folders in them.
+    ReadableUrls,
+    /// Buckets, or folders in them.
+    WritableUrls,
+    UrlLifetime,
 }
 
 impl From<SettingKind> for ValueType {
@@ -117,6 +123,8 @@ impl ValueParser<'_> {
                 size => exact_size(size).into(),
             },
             List | AdditiveList => words(value, r#"a list of words, such as ["a", "b"]"#)?.into(),
+            ReadableUrls | WritableUrls => remote_urls(value, value_type == ReadableUrls)?.into(),
+            UrlLifetime => url_lifetime(&text?)?.into(),
         })
     }
 
@@ -152,6 +160,42 @@ fn words<'a>(value: &'a Value, expected: &'static str) -> Result<Vec<&'a str>, P
         words.extend(parts.filter(|part| !part.is_empty()));
     }
     Ok(words)
+}
+
+/// The items of a JSON list are not split into words, since a folder's name may contain a space.
+fn remote_urls(value: &Value, allows_repositories: bool) -> Result<Vec<String>, Problem> {
+    let expected = match allows_repositories {
+        true => {
+            r#"a list of buckets and repositories, such as ["s3://bucket/folder", "hf://org/model"]"#
+        }
+        false => r#"a list of buckets, such as ["s3://bucket/folder"]"#,
+    };
+    let list = match value {
+        Value::String(text) => serde_json::from_str::<Vec<String>>(text),
+        other => serde_json::from_value(other.clone()),
+    };
+    let texts = match list {
+        Ok(texts) => texts,
+        Err(_) => words(value, expected)?.into_iter().map(str::to_owned).collect(),
+    };
+    let canonical = |text: &String| match text.parse::<RemoteUrl>() {
+        Ok(url) => match url.location() {
+            Location::Bucket(_) => Ok(url.to_string()),
+            Location::HuggingFace(_) if allows_repositories => Ok(url.to_string()),
+            _ => Err(Problem::Expected(expected)),
+        },
+        Err(SpecError::InvalidUrl { problem, .. }) => Err(problem.into()),
+        Err(_) => Err(Problem::Expected(expected)),
+    };
+    texts.iter().map(canonical).collect()
+}
+
+/// Signatures count in seconds, and S3 and Google accept at most a week.
+fn url_lifetime(text: &str) -> Result<String, Problem> {
+    if !(Duration::from_secs(1)..=Duration::from_hours(7 * 24)).contains(&parse_duration(text)?) {
+        return Err(Problem::Expected("a duration from 1s to 7d"));
+    }
+    duration(text)
 }
 
 fn switch(text: String) -> Result<bool, Problem> {

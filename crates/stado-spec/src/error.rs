@@ -9,6 +9,8 @@ pub enum SpecError {
          volume:NAME or results:ID"
     )]
     InvalidSource(String),
+    #[error("{url:?}: {problem}")]
+    InvalidUrl { url: String, problem: crate::UrlProblem },
     #[error(
         "{0:?} cannot name a volume; use up to 100 letters, digits, _, - and ., with no . or - first"
     )]

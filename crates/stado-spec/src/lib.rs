@@ -15,6 +15,7 @@ mod limits;
 mod range;
 mod remote_url;
 mod secret;
+mod service;
 mod source;
 mod sweep;
 
@@ -24,7 +25,11 @@ pub use id::{AttemptId, BatchId, HostId, JobId, MachineId, Target, WorkerId};
 pub use job::{Command, JobSpec, WorkdirSource};
 pub use limits::{BatchLimits, Placement};
 pub use range::IndexRange;
-pub use remote_url::RemoteUrl;
+pub use remote_url::{
+    BucketUrl, Location, PathProblem, RemotePath, RemoteUrl, RepositoryKind, RepositoryUrl,
+    UrlProblem, is_loopback,
+};
 pub use secret::{Secret, SecretField, SecretValues};
+pub use service::Service;
 pub use source::{Mount, Source, VolumeName, is_plain_name};
 pub use sweep::{Axis, Row, Sweep, Table};

@@ -1,8 +1,9 @@
-//! Roles that Stado reads besides vendors' accounts: registry logins, host keys and bucket keys.
+//! Roles that Stado reads besides vendors' accounts: registry logins, host keys, bucket keys and
+//! the Hugging Face token.
 
 use stado_core::container::registry_of;
 use stado_core::credential::Credential;
-use stado_model::{SecretField, Service};
+use stado_model::{DataRole, SecretField, Service};
 
 use crate::{Result, Store, VaultError};
 
@@ -33,6 +34,7 @@ pub(crate) fn builtin_fields(role: &str) -> &'static [&'static str] {
     match role.split_once('-') {
         Some(("host", _)) => &HOST_FIELDS,
         Some(("registry", _)) => &LOGIN_FIELDS,
+        Some(("data", _)) => DataRole::named(role).map_or(&[], DataRole::fields),
         _ => Service::ALL.into_iter().find(|it| it.role() == role).map_or(&[], Service::fields),
     }
 }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod backup;
+mod data;
 mod edit;
 mod home;
 mod load;
