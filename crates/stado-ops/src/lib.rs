@@ -23,7 +23,7 @@ pub use capabilities::{ActiveSelections, Capabilities, Capability, ProviderSuppo
 pub use credentials::StoredCredential;
 pub use doctor::diagnose_profile_error;
 pub use exec::{ExecTarget, Logins, SshLogin};
-pub use operator::{Operator, open_objects, open_store};
+pub use operator::{Operator, open_objects, open_remotes, open_store};
 pub use setup::{Enabled, KeySource, Question, QuotaAnswer, Setup};
 
 type Result<T, E = stado_protocol::ApiError> = std::result::Result<T, E>;

@@ -11,6 +11,7 @@ use stado_core::names::Mark;
 use stado_core::registry::{LOCAL, Provider, Registry};
 use stado_core::settings::ProviderSettings;
 use stado_protocol::{ApiError, ClientProfile, Override};
+use stado_remote::Remotes;
 use stado_store::{Objects, Store, StoreError};
 
 use crate::Result;
@@ -35,6 +36,11 @@ pub async fn open_store(home: &Home, profile: &Profile) -> Result<Store, StoreEr
 pub fn open_objects(home: &Home, profile: &Profile) -> Objects {
     let credentials = stado_vault::Store::selected(profile, home);
     Objects::new(&profile.storage, home.spool(), move |at| credentials.clone().bucket_key(at))
+}
+
+/// Keep the result until the profile changes, since it caches keys, regions and connections.
+pub fn open_remotes(home: &Home, profile: &Profile) -> Remotes {
+    Remotes::new(&profile.data, &profile.storage, stado_vault::Store::selected(profile, home))
 }
 
 impl Operator {

@@ -6,6 +6,8 @@ use reqwest::{Method, RequestBuilder};
 use stado_core::credential::Credential;
 use stado_model::{Bucket, Service, SignedRequest};
 use stado_store::{Key, Objects, http_client};
+use wiremock::matchers::{any, header_exists};
+use wiremock::{Mock, MockServer, ResponseTemplate};
 
 use crate::objects::{key, new_bucket_prefix, open};
 
@@ -55,6 +57,8 @@ async fn azure_signs_a_download_but_no_upload() {
 async fn a_signed_upload_has_one_size_and_cannot_overwrite() {
     let spool = tempfile::tempdir().unwrap();
     let objects = open(&new_bucket_prefix(), spool.path(), key());
+    // This has retries, which SeaweedFS needs for a while after it starts.
+    objects.put(&Key::sealing_key("n"), |to| to.write_all(b"other")).await.unwrap();
     let object = Key::overlay();
     let signed = objects.sign_put(&object, 5, TTL).await.unwrap().unwrap();
     for body in ["four", "longer"] {
@@ -80,4 +84,47 @@ async fn a_signed_upload_has_one_size_and_cannot_overwrite() {
     let part = request(Method::GET, &get).header("range", "bytes=1-3").send().await.unwrap();
     assert_eq!(part.text().await.unwrap(), "irs");
     assert_eq!(put(&get, "other").await, 403);
+}
+
+#[tokio::test]
+#[ignore = "needs a bucket, named by STADO_TEST_BUCKET"]
+async fn a_signed_upload_cannot_be_turned_into_a_copy() {
+    let (bucket, spool) = (new_bucket_prefix(), tempfile::tempdir().unwrap());
+    let objects = open(&bucket, spool.path(), key());
+    objects.put(&Key::sealing_key("n"), |to| to.write_all(b"other")).await.unwrap();
+    let signed = objects.sign_put(&Key::overlay(), 1, TTL).await.unwrap().unwrap();
+    let source = format!("/{}/{}/keys/n/secrets.key", bucket.name, bucket.prefix);
+    let repeated = request(Method::PUT, &signed).header("x-amz-copy-source", &source).body("x");
+    assert_eq!(repeated.send().await.unwrap().status(), 403);
+    let mut replaced = signed;
+    replaced.headers.insert("x-amz-copy-source".into(), source);
+    assert_eq!(put(&replaced, "x").await, 403);
+    assert_eq!(objects.size(&Key::overlay()).await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn no_upload_is_signed_for_a_service_that_cannot_be_kept_from_copying() {
+    let server = MockServer::start().await;
+    let bucket = Bucket { endpoint: Some(server.uri()), ..bucket_at(Service::S3) };
+    let objects = open(
+        &bucket,
+        "unused".as_ref(),
+        Credential::new("a test").with_field("access_key_id", "id"),
+    );
+    Mock::given(any())
+        .respond_with(ResponseTemplate::new(503))
+        .up_to_n_times(1)
+        .mount(&server)
+        .await;
+    assert!(Objects::is_outage(&objects.sign_put(&Key::overlay(), 1, TTL).await.unwrap_err()));
+
+    Mock::given(header_exists("x-amz-copy-source"))
+        .respond_with(ResponseTemplate::new(400))
+        .expect(2)
+        .mount(&server)
+        .await;
+    Mock::given(any()).respond_with(ResponseTemplate::new(404)).expect(1).mount(&server).await;
+    for _ in 0..2 {
+        assert_eq!(objects.sign_put(&Key::overlay(), 1, TTL).await.unwrap(), None);
+    }
 }

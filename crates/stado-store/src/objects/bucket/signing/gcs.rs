@@ -26,7 +26,9 @@ impl GcsKey {
     pub async fn sign(&self, request: &BucketRequest, ttl: Duration) -> Result<String, SignError> {
         let path = Path::parse(&request.key).map_err(|_| SignError::InvalidRequest)?;
         let mut options = SignedUrlOptions::new().with_query(request.query.clone());
-        let headers = HashMap::<_, _>::from_iter(request.headers.clone());
+        let mut headers = HashMap::<_, _>::from_iter(request.headers.clone());
+        // The signer refuses it. `x-goog-content-length-range` binds the size instead.
+        headers.remove("content-length");
         options.signed_headers = (&headers).try_into().map_err(|_| SignError::InvalidRequest)?;
         let url = self.0.signed_url_opts(request.method.clone(), &path, ttl, &options).await;
         url.map(String::from).map_err(|_| SignError::InvalidRequest)

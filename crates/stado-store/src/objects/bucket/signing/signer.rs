@@ -8,6 +8,7 @@ use reqwest::Method;
 use stado_core::credential::Credential;
 use stado_model::{Bucket, Service, SignedRequest};
 
+use super::copy_guard::CopyGuard;
 use crate::objects::bucket::feature_of;
 
 /// The longest lifetime that S3 and Google accept.
@@ -17,11 +18,13 @@ const ESCAPED_IN_QUERY: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED_IN_QUERY.remove(b'/');
 
-/// Signs requests to one bucket. It makes no request itself.
+/// Signs requests to one bucket.
 pub struct UrlSigner {
     /// The URL of the bucket, without a slash at the end.
     base: String,
     key: SigningKey,
+    /// Only an S3-compatible service needs one.
+    copy_guard: Option<CopyGuard>,
 }
 
 enum SigningKey {
@@ -41,11 +44,11 @@ pub struct BucketRequest {
     /// The object's whole key, or nothing for a request about the bucket.
     pub key: String,
     pub query: Vec<(String, String)>,
-    /// S3 and Google bind these to the signature, and Azure does not.
+    /// S3 binds these to the signature, Google all but `content-length`, and Azure none.
     pub headers: BTreeMap<String, String>,
 }
 
-/// No cause is kept, since it may quote the key.
+/// No cause is kept, since it may quote the key or a signature.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum SignError {
     #[error("this build cannot use it; build with the feature `{0}`")]
@@ -56,6 +59,10 @@ pub enum SignError {
     NoAccount,
     #[error("the request cannot be signed; check the object's name and the endpoint")]
     InvalidRequest,
+    #[error("the service refused its key; allow the key to write there, or store another")]
+    Denied,
+    #[error("the service did not answer, or failed; check its endpoint, or try again later")]
+    Unreachable,
 }
 
 impl BucketRequest {
@@ -65,9 +72,10 @@ impl BucketRequest {
 
     /// The upload of a whole object. S3 and Google refuse a body of any other size.
     pub fn put(service: Service, key: impl Into<String>, bytes: u64) -> Self {
-        let request = Self::new(Method::PUT, key);
+        // HTTP clients leave the length out for a stream or an empty body, and the services need it.
+        let request = Self::new(Method::PUT, key).header("content-length", bytes);
         match service {
-            Service::S3 => request.header("content-length", bytes),
+            Service::S3 => request,
             Service::Gcs => {
                 request.header("x-goog-content-length-range", format!("{bytes},{bytes}"))
             }
@@ -134,12 +142,24 @@ impl UrlSigner {
             }
             _ => SigningKey::Anonymous,
         };
-        Ok(Self { base: format!("{endpoint}/{}", bucket.name), key })
+        let is_compatible = bucket.service == Service::S3 && bucket.endpoint.is_some();
+        let copy_guard = is_compatible.then(|| CopyGuard::new(&bucket.name));
+        Ok(Self { base: format!("{endpoint}/{}", bucket.name), key, copy_guard })
     }
 
-    /// The URL of the bucket.
-    pub fn base(&self) -> &str {
-        &self.base
+    /// A signer for the same bucket that leaves requests unsigned.
+    pub fn anonymous(&self) -> Self {
+        Self { base: self.base.clone(), key: SigningKey::Anonymous, copy_guard: None }
+    }
+
+    /// Prepares a PUT that a machine will be given, so that it cannot be used to copy another
+    /// object. Returns none if the service cannot prevent that. The first call for an S3-compatible
+    /// service makes requests to it.
+    pub async fn guard_put(&self, put: BucketRequest) -> Result<Option<BucketRequest>, SignError> {
+        match &self.copy_guard {
+            Some(guard) => guard.apply(self, put).await,
+            None => Ok(Some(put)),
+        }
     }
 
     /// `ttl` is rounded up to whole seconds, and limited to seven days.
