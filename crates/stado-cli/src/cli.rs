@@ -31,7 +31,7 @@ pub enum Command {
     Setup(Box<setup::Command>),
     /// Run a job: submit it, follow its log and fetch its outputs
     Run(run::Command),
-    /// Queue a job or a sweep, and return
+    /// Queue a job, a sweep or a pipeline, and return
     Submit(stado_options::JobOptions),
     /// Show a job, a batch, or a summary of recent work
     Status {
@@ -52,11 +52,17 @@ pub enum Command {
     Wait {
         /// A batch, such as b7, or a job, such as b7.0
         id: Target,
+        /// Wait for every stage of its pipeline
+        #[arg(long)]
+        pipeline: bool,
     },
-    /// Cancel a job or batch
+    /// Cancel a job or batch, and the batches that need it to succeed
     Cancel {
         /// A batch, such as b7, or a job, such as b7.0
         id: Target,
+        /// Cancel every stage of its pipeline
+        #[arg(long)]
+        pipeline: bool,
     },
     /// Change the limits of a batch that has not ended, or resume it
     Update(update::Command),
@@ -148,7 +154,10 @@ impl Command {
         match self {
             Self::Run(command) => command.run(context).await,
             Self::Ssh(command) => command.run(context).await,
-            Self::Wait { id } => interruptible(wait::wait(context, id)).await,
+            Self::Wait { id, pipeline: false } => interruptible(wait::wait(context, id)).await,
+            Self::Wait { id, pipeline: true } => {
+                interruptible(wait::wait_for_pipeline(context, id)).await
+            }
             Self::Instances(command) => command.run(context).await,
             Self::Quota { action } => quota::run(context, action).await,
             Self::Resources(command) => resources::resources(context, command).await,
@@ -162,7 +171,8 @@ impl Command {
             Self::Cost(command) => command.run(context).await,
             Self::Logs { id, follow } => interruptible(logs::logs(context, id, follow)).await,
             Self::Results(command) => interruptible(command.run(context)).await,
-            Self::Cancel { id } => cancel::cancel(context, id).await,
+            Self::Cancel { id, pipeline: false } => cancel::cancel(context, id).await,
+            Self::Cancel { id, pipeline: true } => cancel::cancel_pipeline(context, id).await,
             Self::Update(command) => command.run(context).await,
             Self::Rerun(command) => command.run(context).await,
             Self::Billing { provider } => billing::billing(context, provider).await,

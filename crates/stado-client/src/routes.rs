@@ -15,7 +15,7 @@ use stado_protocol::{
     HostCleanup, HostKeyScan, HostKeyScanRequest, HostList, IdQuery, Instance, InstanceFilter,
     InstanceSelection, Inventory, KeyAction, KeyList, KeyReport, LaunchHistory, LaunchMachine,
     LaunchMachinesRequest, LaunchReport, LaunchTerms, MarketQuery, MarketReport, Overview, Page,
-    Partial, ProviderQuery, QueueRequest, QuotaChange, QuotaIncrease, QuotaReport,
+    Partial, PipelineRequest, ProviderQuery, QueueRequest, QuotaChange, QuotaIncrease, QuotaReport,
     REVISION_TIMEOUT, ReleaseRequest, Releasing, RerunRequest, Resources, ResultNotes, SpendReport,
     Status, SubmitRequest, Submitted, TokenBudget, TokenList, TokenMade, TokenRequest,
 };
@@ -28,6 +28,8 @@ pub const CHECK: Route<SubmitRequest, ()> = command(Method::POST, "batches/check
 /// What a submit would rent. It is not refused for a job that nothing could run.
 pub const PREVIEW: Route<SubmitRequest, Preview> = write(Method::POST, "batches/preview");
 pub const SUBMIT: Route<SubmitRequest, Submitted> = write(Method::POST, "batches");
+pub const CHECK_PIPELINE: Route<PipelineRequest, ()> = command(Method::POST, "pipelines/check");
+pub const SUBMIT_PIPELINE: Route<PipelineRequest, Submitted> = write(Method::POST, "pipelines");
 pub const RERUN: Route<RerunRequest, Submitted> = write(Method::POST, "batches/rerun");
 pub const UPDATE: Route<Update, ()> = command(Method::PATCH, "batches/{}");
 pub const CANCEL: Route<(), ()> = command(Method::POST, "cancel/{}");

@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep};
 use crate::Result;
 use crate::agents::link;
 use crate::agents::tunnels::Tunnels;
+use crate::lookup::look_up;
 use crate::providers::Arms;
 use crate::state::{AppState, Input};
 
@@ -204,6 +205,9 @@ impl EventLoop {
             Effect::Tunnel(worker, tunnel) => self.tunnels.set(worker, tunnel, &self.arms),
             Effect::Probe(batch, dependency, spec) => {
                 state.workers.spawn(link::probe(state.clone(), batch, dependency, spec));
+            }
+            Effect::LookUp(batch, spec) => {
+                state.workers.spawn(look_up(state.clone(), batch, spec));
             }
             Effect::Reply(id, reply) => {
                 if let Some(client) = self.replies.remove(&id) {

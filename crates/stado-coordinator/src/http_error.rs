@@ -1,5 +1,7 @@
 //! Errors as HTTP responses. The body of each is an [`ApiError`] in JSON.
 
+use std::fmt::Display;
+
 use axum::Json;
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
@@ -13,6 +15,12 @@ impl HttpError {
     /// The caller is authenticated, and is not allowed to do this.
     pub fn forbidden(problem: impl ToString) -> Self {
         Self(StatusCode::FORBIDDEN, ApiError::new(ErrorCode::Auth, problem))
+    }
+
+    /// Says which part of a request the error is about.
+    pub fn prefixed(mut self, part: impl Display) -> Self {
+        self.1.message = format!("{part}: {}", self.1.message);
+        self
     }
 
     pub fn too_large(problem: &str) -> Self {

@@ -15,6 +15,7 @@ mod identity;
 mod leader;
 mod lease;
 mod listeners;
+mod lookup;
 mod providers;
 mod secrets;
 mod settings;

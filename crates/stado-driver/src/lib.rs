@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_engine::{BILLING_HISTORY, Effect, Engine, Event, Policy, StoredState};
-use stado_model::Changes;
+use stado_model::{Changes, Counts, JobState};
 use stado_store::{Lease, Store, StoreError};
 
 pub use vendor::perform;
@@ -62,6 +62,15 @@ impl Driver {
             // If the lookup fails, the worst outcome is that a machine is released twice.
             let records = self.store.machines_named(&vendor_id).await.unwrap_or_default();
             history.push(Event::MachineHistory { provider, vendor_id, records });
+        }
+        // Changes that are not committed yet could have ended a prerequisite.
+        if self.uncommitted.is_empty() {
+            for target in self.engine.outcomes_needed_for(&events) {
+                // After a failed read the batch keeps waiting, and the next step reads again.
+                let Ok(counts) = self.store.counts_of(target).await else { continue };
+                let counts = counts.unwrap_or(Counts::of_one(JobState::Cancelled));
+                history.push(Event::Outcome(target, counts));
+            }
         }
         events.splice(..0, history);
 

@@ -1,18 +1,19 @@
 //! The engine's inputs and outputs: events, client requests, effects and orders to agents.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use stado_core::gpu_cloud::{Machine, SshAddress};
 use stado_core::{Descriptor, Money};
 use stado_model::{
-    AgentInfo, AttemptId, BatchId, BatchLimits, BatchSpec, BudgetDeadline, Capacity, FleetRequest,
-    HostId, IndexRange, MachineId, MachineRecord, MarketOrder, Preview, QueueState, ReleaseRequest,
-    Report, Role, Target, Update, WorkerId,
+    AgentInfo, AttemptId, BatchId, BatchLimits, BatchSpec, BudgetDeadline, Capacity, Counts,
+    FleetRequest, HostId, IndexRange, MachineId, MachineRecord, MarketOrder, Preview, QueueState,
+    ReferenceKind, ReleaseRequest, Report, Role, Target, Update, WorkerId,
 };
 
 use crate::call::{Answer, Call};
 use crate::policy::Policy;
-use crate::reasons::{Dependency, Outage, Rejection};
+use crate::reasons::{Dependency, LookupFailure, Outage, Rejection};
 
 /// One connection of an agent. A message from a link that has been replaced is ignored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,6 +45,11 @@ pub enum Event {
         batch: BatchId,
         failure: Option<String>,
     },
+    /// The result of an [`Effect::LookUp`]: the batch's new spec. Each lookup gets exactly one.
+    LookedUp(BatchId, Result<Arc<BatchSpec>, LookupFailure>),
+    /// The stored counts that [`outcomes_needed_for`](crate::Engine::outcomes_needed_for)
+    /// requested.
+    Outcome(Target, Counts),
     /// The object store cannot store this link's data or, with no failure, works again.
     ObjectStore {
         link: LinkId,
@@ -103,7 +109,8 @@ pub enum Caller {
 
 #[derive(Debug, Clone)]
 pub enum Request {
-    Submit(Submission),
+    /// Queues all of these batches, with consecutive ids, or none. The reply names the first.
+    Submit(Vec<Submission>),
     /// Checks whether a submit would be refused, and queues nothing.
     Check(Arc<BatchSpec>),
     /// Works out what a submit would rent. The reply waits for the vendors to quote.
@@ -148,6 +155,26 @@ pub struct Submission {
     pub spec: Arc<BatchSpec>,
     pub range: IndexRange,
     pub limits: BatchLimits,
+    pub stage: Option<NewStage>,
+    /// What to add to the spec once the batches before it in the request have ids.
+    pub references: Vec<Reference>,
+}
+
+/// A submission's place in a new pipeline.
+#[derive(Debug, Clone)]
+pub struct NewStage {
+    pub name: String,
+    /// The positions in the request of all the pipeline's stages.
+    pub positions: RangeInclusive<u32>,
+}
+
+/// A submission's reference to an earlier one of the same request.
+#[derive(Debug, Clone)]
+pub struct Reference {
+    pub position: u32,
+    /// The index of one job, or `None` for the whole batch.
+    pub job: Option<u32>,
+    pub kind: ReferenceKind,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -168,6 +195,8 @@ pub enum Effect {
     Tunnel(WorkerId, Option<Tunnel>),
     /// Find out whether the outage that keeps this batch's jobs from being sent is over.
     Probe(BatchId, Dependency, Arc<BatchSpec>),
+    /// Look up the sources of this batch, whose prerequisites are met.
+    LookUp(BatchId, Arc<BatchSpec>),
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -46,9 +46,9 @@ pub use call::{Answer, Call, Quotation};
 pub use eligibility::agent_sees_gpus_of;
 pub use engine::{Engine, Step, StoredState};
 pub use event::{
-    AttemptEvent, Caller, Effect, Event, LinkId, Order, Reply, Request, RequestId, Submission,
-    TokenChange, Tunnel,
+    AttemptEvent, Caller, Effect, Event, LinkId, NewStage, Order, Reference, Reply, Request,
+    RequestId, Submission, TokenChange, Tunnel,
 };
 pub use machines::BILLING_HISTORY;
 pub use policy::{Limits, Policy, VendorPolicy};
-pub use reasons::{ConfigError, Dependency, Outage, Rejection};
+pub use reasons::{ConfigError, Dependency, LookupFailure, Outage, Rejection};

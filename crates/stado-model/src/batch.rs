@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     BatchId, BatchState, Counts, FailureCounts, IndexRange, Job, JobId, JobSpec, JobState, Lineage,
-    Rerun,
+    Pipeline, PipelineStage, Rerun,
 };
 
 /// One submission. A job has no record of its own until it is claimed or cancelled alone.
@@ -37,6 +37,8 @@ impl Batch {
         let state = if self.cancelled { JobState::Cancelled } else { JobState::Queued };
         let reason = if self.state.has_given_up {
             Some("nothing took it within --queue-timeout".to_owned())
+        } else if self.state.cancel_reason.is_some() {
+            self.state.cancel_reason.clone()
         } else {
             (self.cancelled && self.has_reached_max_failures())
                 .then(|| "its batch reached --max-failures".to_owned())
@@ -59,6 +61,19 @@ impl Batch {
 
     pub fn has_reached_max_failures(&self) -> bool {
         self.state.limits.max_failures.is_some_and(|max| self.counts.failed >= max.into())
+    }
+
+    /// Whether it may start no job yet, because of a prerequisite or a source.
+    pub fn is_held(&self) -> bool {
+        !self.state.awaited.is_empty() || self.spec.needs_lookup
+    }
+
+    pub fn pipeline(&self) -> Option<Pipeline> {
+        self.spec.stage.as_ref().map(|stage| stage.pipeline)
+    }
+
+    pub fn stage_name(&self) -> Option<&str> {
+        self.spec.stage.as_ref().map(|stage| stage.name.as_str())
     }
 
     pub fn lineage(&self) -> Lineage {
@@ -90,6 +105,14 @@ pub struct BatchSpec {
     #[serde(default)]
     pub is_single_job: bool,
     pub rerun: Option<Rerun>,
+    /// The batch that it reruns, which may itself be a rerun. The first release did not store this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rerun_of: Option<BatchId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<PipelineStage>,
+    /// Whether its sources are still to be looked up, once its prerequisites are met.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_lookup: bool,
 }
 
 impl From<JobSpec> for BatchSpec {
@@ -101,6 +124,9 @@ impl From<JobSpec> for BatchSpec {
             shares_cores: false,
             is_single_job: false,
             rerun: None,
+            rerun_of: None,
+            stage: None,
+            needs_lookup: false,
         }
     }
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_core::Money;
-use stado_spec::BatchLimits;
+use stado_spec::{BatchLimits, Prerequisite};
 
 use crate::Wait;
 
@@ -25,6 +25,7 @@ pub struct BatchState {
     /// Whether its queued jobs were cancelled for having waited too long.
     pub has_given_up: bool,
     /// The cost of the machines that the batch no longer pays for. It is updated until it ends.
+    /// Each stage of a pipeline has the sum for all of its stages.
     pub spent: Money,
     pub ended_at: Option<Timestamp>,
     /// The reasons why the batch waits.
@@ -33,6 +34,12 @@ pub struct BatchState {
     /// The `--discard` patterns that updates have added to those of its spec.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub discard: Vec<String>,
+    /// The prerequisites that are not met yet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub awaited: Vec<Prerequisite>,
+    /// Why it could never start, if it was cancelled for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cancel_reason: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

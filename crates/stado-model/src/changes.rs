@@ -1,8 +1,10 @@
 //! The records that the engine loads from the database, and the changes that it writes back.
 
+use std::sync::Arc;
+
 use crate::{
-    Attempt, AttemptId, Batch, Controls, HostRecord, Job, MachineRecord, Notice, ProviderRecord,
-    User,
+    Attempt, AttemptId, Batch, BatchId, BatchSpec, Controls, HostRecord, Job, MachineRecord,
+    Notice, ProviderRecord, User,
 };
 
 /// The records that the engine keeps in memory. Their size does not depend on how many jobs have
@@ -29,6 +31,8 @@ pub struct Changes {
     pub new_batches: Vec<Batch>,
     /// Batches whose progress has changed. Their spec is not written again.
     pub batches: Vec<Batch>,
+    /// The new specs of the batches whose sources have been looked up.
+    pub specs: Vec<(BatchId, Arc<BatchSpec>)>,
     pub jobs: Vec<Job>,
     /// Attempts to delete. They are deleted before `attempts` are written.
     pub unstarted: Vec<AttemptId>,

@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::JobId;
+use crate::{JobId, Prerequisite};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -47,6 +47,13 @@ pub struct Counts {
 }
 
 impl Counts {
+    /// The counts of a single job.
+    pub fn of_one(state: JobState) -> Self {
+        let mut counts = Self::default();
+        *counts.get_mut(state) = 1;
+        counts
+    }
+
     pub fn get_mut(&mut self, state: JobState) -> &mut u64 {
         match state {
             JobState::Queued => &mut self.queued,
@@ -61,8 +68,35 @@ impl Counts {
         self.queued + self.running
     }
 
+    /// The jobs that have ended without succeeding.
+    pub fn unsuccessful(&self) -> u64 {
+        self.failed + self.cancelled
+    }
+
     pub fn total(&self) -> u64 {
         self.unfinished() + self.succeeded + self.failed + self.cancelled
+    }
+}
+
+/// How a prerequisite stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    Pending,
+    Met,
+    /// It had to succeed, and one of its jobs has not.
+    Impossible,
+}
+
+impl Progress {
+    /// `counts` are those of the prerequisite's target.
+    pub fn of(prerequisite: Prerequisite, counts: Counts) -> Self {
+        if prerequisite.must_succeed && counts.unsuccessful() > 0 {
+            Self::Impossible
+        } else if counts.unfinished() == 0 {
+            Self::Met
+        } else {
+            Self::Pending
+        }
     }
 }
 

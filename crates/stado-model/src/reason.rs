@@ -31,6 +31,10 @@ pub struct Wait {
 pub enum WaitKind {
     /// A budget pays for no more machines.
     Budget,
+    /// A batch or job that it runs after has not ended.
+    Dependency,
+    /// The sources of its inputs and mounts are being looked up.
+    Lookup,
     #[serde(other)]
     Other,
 }

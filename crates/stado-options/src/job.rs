@@ -5,12 +5,15 @@ use std::time::Duration;
 
 use clap::Args;
 use stado_core::{CudaVersion, GpuName, Money, Size, parse_duration};
-use stado_spec::{Axis, BatchLimits, IndexRange, Placement};
+use stado_spec::{
+    Axis, BatchLimits, IndexRange, Placement, ReferenceKind, RemoteUrl, StageReference,
+};
 
-use crate::values::{self, Input};
+use crate::data::{self, After, Input, Mount, Origin};
+use crate::values;
 
 // The options that only `run` takes. A doc comment here would replace the command's help.
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub struct RunOptions {
     /// Where the results go, in place of stado-results/<batch>; not sent with the working folder
     #[arg(long, short, value_name = "DIR")]
@@ -20,7 +23,7 @@ pub struct RunOptions {
     pub rm: bool,
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub struct JobOptions {
     /// Take options from this TOML file, under the flags' names; flags given here win
     #[arg(long, short, value_name = "FILE")]
@@ -36,9 +39,23 @@ pub struct JobOptions {
     /// The maximum size of the working folder, in place of 1 GB
     #[arg(long, value_name = "SIZE", value_parser = values::workdir_limit)]
     pub max_workdir: Option<Size>,
-    /// A file or folder of any size, which the job reads as $STADO_INPUT_DIR/NAME; can be repeated
-    #[arg(long, value_name = "NAME=PATH", value_parser = values::input)]
+    /// Data of any size, which the job reads as $STADO_INPUT_DIR/NAME: a path, volume:NAME,
+    /// results:ID, or an s3, gs, az, hf or https URL; can be repeated
+    #[arg(long, value_name = "NAME=SOURCE", value_parser = data::input)]
     pub input: Vec<Input>,
+    /// The same sources, at a path in the working folder, under '~/' or from /; what the job writes
+    /// to a volume or a bucket goes back to it; can be repeated
+    #[arg(long, value_name = "PATH=SOURCE", value_parser = data::mount)]
+    pub mount: Vec<Mount>,
+    /// Also copy the results to this folder of a bucket, as plain files
+    #[arg(long, value_name = "URL", value_parser = data::bucket)]
+    pub output_to: Option<RemoteUrl>,
+    /// Start once this batch or job has succeeded, or be cancelled if it does not; can be repeated
+    #[arg(long, value_name = "ID", value_parser = data::after)]
+    pub after: Vec<After>,
+    /// Start once this batch or job has ended, in any way; can be repeated
+    #[arg(long, value_name = "ID", value_parser = data::after)]
+    pub after_any: Vec<After>,
     /// A shell line to run once on each machine, in the working folder, before the first job
     #[arg(long, value_name = "LINE")]
     pub setup: Option<String>,
@@ -72,7 +89,7 @@ pub struct JobOptions {
     pub command: Vec<String>,
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub struct TimeoutOptions {
     /// Cancel the queued jobs once none has been running for this long; `run` and `wait` then exit 69
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
@@ -85,7 +102,7 @@ pub struct TimeoutOptions {
     pub keep_on_failure: Option<Duration>,
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub struct ResourceOptions {
     /// The GPU model, and how many on one machine, such as a10, h100-sxm:8, or a10,a100 for
     /// either
@@ -126,7 +143,7 @@ pub struct ResourceOptions {
     pub timeout: Option<Duration>,
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub struct SweepOptions {
     /// One job for each index, which it reads from $STADO_INDEX
     #[arg(long, value_name = "FIRST-LAST")]
@@ -154,6 +171,32 @@ pub struct SweepOptions {
     /// Run a job that fails up to this many more times
     #[arg(long, value_name = "N", value_parser = values::retries)]
     pub retries: Option<u32>,
+}
+
+impl JobOptions {
+    /// The stages that the options name.
+    pub fn stage_references(&self) -> Vec<StageReference> {
+        let mut references = Vec::new();
+        let waits =
+            [(&self.after, ReferenceKind::After), (&self.after_any, ReferenceKind::AfterAny)];
+        for (awaited, kind) in waits {
+            for after in awaited {
+                if let After::Stage(stage) = after {
+                    references.push(StageReference { stage: stage.clone(), kind: kind.clone() });
+                }
+            }
+        }
+        let inputs =
+            self.input.iter().map(|it| (&it.origin, ReferenceKind::Input(it.name.clone())));
+        let mounts =
+            self.mount.iter().map(|it| (&it.origin, ReferenceKind::Mount(it.path.clone())));
+        for (origin, kind) in inputs.chain(mounts) {
+            if let Origin::Stage(stage) = origin {
+                references.push(StageReference { stage: stage.clone(), kind });
+            }
+        }
+        references
+    }
 }
 
 impl SweepOptions {

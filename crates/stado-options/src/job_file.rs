@@ -1,6 +1,7 @@
 //! Reads `-f job.toml` into the options that the command line has left unset.
 
-use std::collections::BTreeSet;
+mod stages;
+
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -10,9 +11,15 @@ use stado_spec::{Axis, Command};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+pub use self::stages::Stage;
+use crate::data::{self, Input, Mount};
 use crate::job::{JobOptions, RunOptions};
-use crate::text_file::{Cause, FileError, TextFile};
-use crate::values::{self, Input, expand_home};
+use crate::text_file::{Cause, FileError, LineError, TextFile};
+use crate::values::{self, expand_home};
+
+const STAGES_KEY: &str = "jobs";
+/// The keys that only `stado run` takes.
+const RUN_KEYS: [&str; 2] = ["output", "rm"];
 
 #[derive(Debug, thiserror::Error)]
 enum KeyError {
@@ -30,52 +37,128 @@ enum KeyError {
     Invalid { key: String, value: String, cause: Cause },
     #[error("`{0}` cannot be used with `{1}`; keep one")]
     Conflict(&'static str, &'static str),
+    #[error("write each stage as a table with its name, as in [jobs.train]")]
+    NotStages,
+    #[error("`{0}` applies to the whole pipeline; move it above the first [jobs] table")]
+    NotForStage(String),
+    #[error("stage {0} has no command; add command = \"python3 train.py\"")]
+    NoCommand(String),
 }
 
-/// Fills `job` and `run` from the job file that `job` names, if it names one. Without `run`, the
-/// keys that only `stado run` takes are skipped, and a warning is returned for each.
-pub fn apply(
-    job: &mut JobOptions,
-    mut run: Option<&mut RunOptions>,
-) -> Result<Vec<String>, FileError> {
-    let Some(path) = job.file.clone() else { return Ok(Vec::new()) };
-    let file = TextFile::read(&path)?;
-    let table = DeTable::parse(&file.text).map_err(|error| {
+/// What the flags and the job file ask for.
+pub enum Jobs {
+    One(Box<JobOptions>),
+    /// Each stage follows those that it refers to.
+    Pipeline(Vec<Stage>),
+}
+
+/// Adds to `flags` and `run` what the job file says, if `flags` names one. Without `run`, the keys
+/// that only `stado run` takes are skipped, and a warning is returned for each.
+pub fn read(
+    flags: JobOptions,
+    run: Option<&mut RunOptions>,
+) -> Result<(Jobs, Vec<String>), FileError> {
+    let Some(path) = flags.file.clone() else { return Ok((Jobs::One(flags.into()), Vec::new())) };
+    let text = TextFile::read(&path)?;
+    let table = DeTable::parse(&text.text).map_err(|error| {
         let offset = error.span().unwrap_or_default().start;
-        file.error_at(offset, KeyError::Syntax(error.into()))
+        text.error_at(offset, KeyError::Syntax(error.into()))
     })?;
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-    let flags_give_workdir = job.workdir.is_some() || job.no_workdir;
-    let flags_give_command = !job.command.is_empty() || job.sweep.batch.is_some();
-    let mut warnings = Vec::new();
-    let mut seen = BTreeSet::new();
-    for (key, value) in in_file_order(table.get_ref()) {
-        let entry = Entry { key, value, source: &file.text, folder };
-        let name = key.to_lowercase().replace('_', "-");
-        let result = match (name.as_str(), run.as_deref_mut()) {
-            _ if !seen.insert(name.clone()) => Err(KeyError::Duplicate(key.to_owned())),
-            ("workdir" | "no-workdir", _) if flags_give_workdir => Ok(()),
-            ("command" | "batch", _) if flags_give_command => Ok(()),
-            ("output", Some(run)) => entry.fill_path(&mut run.output),
-            ("rm", Some(run)) => entry.fill_switch(&mut run.rm),
-            ("output" | "rm", None) => {
-                warnings.push(format!("{}: `{key}` counts only in `stado run`", file.name));
-                Ok(())
-            }
-            _ => fill(job, &name, &entry).and_then(|()| check_conflicts(job)),
-        };
-        result.map_err(|error| file.error_at(value.span().start, error))?;
+    let file = JobFile { text: &text, folder };
+    let mut entries = file.entries(table.get_ref())?;
+    let stages = entries.extract_if(.., |entry| entry.name == STAGES_KEY).next();
+    let run_entries = Vec::from_iter(entries.extract_if(.., |it| RUN_KEYS.contains(&&*it.name)));
+    let warnings = file.apply_to_run(&run_entries, run)?;
+    if let Some(stages) = stages {
+        return Ok((Jobs::Pipeline(stages::read(&file, &stages, &entries, &flags)?), warnings));
     }
-    if job.command.is_empty() && job.sweep.batch.is_none() {
-        return Err(FileError::NoCommand(file.name));
+    let mut job = flags;
+    file.apply(&entries, &mut job)?;
+    if !has_command(&job) {
+        return Err(FileError::NoCommand(text.name));
     }
-    if !job.no_workdir {
-        job.workdir.get_or_insert_with(|| folder.to_owned());
-    }
-    Ok(warnings)
+    file.set_default_workdir(&mut job);
+    Ok((Jobs::One(job.into()), warnings))
 }
 
-fn fill(job: &mut JobOptions, name: &str, entry: &Entry) -> Result<(), KeyError> {
+struct JobFile<'a> {
+    text: &'a TextFile,
+    /// The file's folder, which relative paths start from.
+    folder: &'a Path,
+}
+
+impl<'a> JobFile<'a> {
+    fn entries(&self, table: &'a DeTable) -> Result<Vec<Entry<'a>>, LineError> {
+        let mut entries = Vec::<Entry>::new();
+        for (key, value) in in_file_order(table) {
+            let name = key.to_lowercase().replace('_', "-");
+            let entry = Entry { key, name, value, source: &self.text.text, folder: self.folder };
+            if entries.iter().any(|other| other.name == entry.name) {
+                return Err(self.error(&entry, KeyError::Duplicate(key.to_owned())));
+            }
+            entries.push(entry);
+        }
+        Ok(entries)
+    }
+
+    /// Fills the options that `job` leaves unset.
+    fn apply<'e>(
+        &self,
+        entries: impl IntoIterator<Item = &'e Entry<'e>>,
+        job: &mut JobOptions,
+    ) -> Result<(), LineError> {
+        let had_workdir = job.workdir.is_some() || job.no_workdir;
+        let had_command = has_command(job);
+        for entry in entries {
+            let result = match entry.name.as_str() {
+                "workdir" | "no-workdir" if had_workdir => Ok(()),
+                "command" | "batch" if had_command => Ok(()),
+                _ => fill(job, entry).and_then(|()| check_conflicts(job)),
+            };
+            result.map_err(|error| self.error(entry, error))?;
+        }
+        Ok(())
+    }
+
+    /// Returns the warnings.
+    fn apply_to_run(
+        &self,
+        entries: &[Entry],
+        run: Option<&mut RunOptions>,
+    ) -> Result<Vec<String>, LineError> {
+        let Some(run) = run else {
+            let skipped =
+                |it: &Entry| format!("{}: `{}` counts only in `stado run`", self.text.name, it.key);
+            return Ok(entries.iter().map(skipped).collect());
+        };
+        for entry in entries {
+            let result = match entry.name.as_str() {
+                "output" => entry.fill_path(&mut run.output),
+                _ => entry.fill_switch(&mut run.rm),
+            };
+            result.map_err(|error| self.error(entry, error))?;
+        }
+        Ok(Vec::new())
+    }
+
+    fn set_default_workdir(&self, job: &mut JobOptions) {
+        if !job.no_workdir {
+            job.workdir.get_or_insert_with(|| self.folder.to_owned());
+        }
+    }
+
+    fn error(&self, entry: &Entry, error: KeyError) -> LineError {
+        self.text.error_at(entry.value.span().start, error)
+    }
+}
+
+fn has_command(job: &JobOptions) -> bool {
+    !job.command.is_empty() || job.sweep.batch.is_some()
+}
+
+fn fill(job: &mut JobOptions, entry: &Entry) -> Result<(), KeyError> {
+    let name = entry.name.as_str();
     let JobOptions { resources, sweep, timeouts, .. } = job;
     match name {
         "gpu" if resources.gpu.is_some() => Ok(()),
@@ -108,11 +191,16 @@ fn fill(job: &mut JobOptions, name: &str, entry: &Entry) -> Result<(), KeyError>
         "no-workdir" => entry.fill_switch(&mut job.no_workdir),
         "max-workdir" => entry.fill(&mut job.max_workdir, values::workdir_limit),
         "input" => {
-            let relative_to_file =
-                |input: Input| Input { path: entry.folder.join(input.path), ..input };
-            let parse = |text: &str| values::input(text).map(relative_to_file);
-            entry.prepend(&mut job.input, parse, |input| Some(&input.name))
+            let in_folder = |it: Input| Input { origin: it.origin.within(entry.folder), ..it };
+            entry.prepend(&mut job.input, |it| data::input(it).map(in_folder), |it| Some(&it.name))
         }
+        "mount" => {
+            let in_folder = |it: Mount| Mount { origin: it.origin.within(entry.folder), ..it };
+            entry.prepend(&mut job.mount, |it| data::mount(it).map(in_folder), |it| Some(&it.path))
+        }
+        "output-to" => entry.fill(&mut job.output_to, data::bucket),
+        "after" => entry.prepend(&mut job.after, data::after, |_| None),
+        "after-any" => entry.prepend(&mut job.after_any, data::after, |_| None),
         "setup" => entry.fill(&mut job.setup, str::parse),
         "shell" => entry.fill(&mut job.shell, str::parse),
         "checkpoint" => entry.fill(&mut job.checkpoint, str::parse),
@@ -129,7 +217,8 @@ fn fill(job: &mut JobOptions, name: &str, entry: &Entry) -> Result<(), KeyError>
             Ok(())
         }
         _ => {
-            let suggestion = text::suggestion(name, keys().iter().map(String::as_str));
+            let suggestion =
+                text::suggestion(name, keys().iter().map(String::as_str).chain([STAGES_KEY]));
             Err(KeyError::Unknown { key: entry.key.to_owned(), suggestion })
         }
     }
@@ -157,6 +246,8 @@ type Value<'a> = Spanned<DeValue<'a>>;
 /// One key of the file, with its value.
 struct Entry<'a> {
     key: &'a str,
+    /// The key as its flag is spelled.
+    name: String,
     value: &'a Value<'a>,
     source: &'a str,
     /// The file's folder, which relative paths start from.
@@ -271,12 +362,16 @@ fn in_file_order<'a>(table: &'a DeTable) -> impl Iterator<Item = (&'a str, &'a V
 mod tests {
     use super::*;
 
-    fn read(text: &str) -> Result<JobOptions, String> {
+    fn read(text: &str) -> Result<Jobs, String> {
+        read_with_flags(text, JobOptions::default())
+    }
+
+    pub(super) fn read_with_flags(text: &str, flags: JobOptions) -> Result<Jobs, String> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();
-        let mut job = JobOptions { file: Some(file.path().into()), ..JobOptions::default() };
-        apply(&mut job, Some(&mut RunOptions::default())).map_err(|error| error.to_string())?;
-        Ok(job)
+        let flags = JobOptions { file: Some(file.path().into()), ..flags };
+        let read = super::read(flags, Some(&mut RunOptions::default()));
+        read.map(|(jobs, _)| jobs).map_err(|error| error.to_string())
     }
 
     #[test]

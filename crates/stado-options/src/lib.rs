@@ -4,6 +4,7 @@
 #![doc(hidden)]
 
 pub mod batch_file;
+pub mod data;
 pub mod env_file;
 pub mod job_file;
 pub mod values;

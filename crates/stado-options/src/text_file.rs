@@ -5,6 +5,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use stado_spec::PipelineError;
+
 const MAX_BYTES: u64 = 256 << 20;
 
 pub(crate) type Cause = Box<dyn Error + Send + Sync>;
@@ -26,6 +28,10 @@ pub enum FileError {
     NoCommands(String),
     #[error("{0} has no command; add command = \"python3 train.py\", or give one after --")]
     NoCommand(String),
+    #[error("{name}: {cause}")]
+    Pipeline { name: String, cause: PipelineError },
+    #[error("{0} has [jobs] tables, each with its own command; leave out the command or --batch")]
+    CommandForPipeline(String),
     #[error(transparent)]
     Line(#[from] LineError),
 }

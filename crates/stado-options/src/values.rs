@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use stado_content::{InvalidInputName, MAX_WORKDIR};
+use stado_content::MAX_WORKDIR;
 use stado_core::{GpuName, Money, Size};
 use stado_spec::{BatchLimits, IndexRange, JobSpec};
 
@@ -18,29 +18,11 @@ pub enum ValueError {
     GpuCount,
     #[error("one count applies to all the models; write it last, as in a10,a100:2")]
     SeveralGpuCounts,
-    #[error("write NAME=PATH, as in --input data=./images")]
-    InputSyntax,
-    #[error(transparent)]
-    InputName(#[from] InvalidInputName),
     #[error(transparent)]
     Parse(#[from] stado_core::Invalid),
 }
 
 type Result<T> = std::result::Result<T, ValueError>;
-
-/// A file or folder that the job reads under a name.
-#[derive(Clone)]
-pub struct Input {
-    pub name: String,
-    pub path: PathBuf,
-}
-
-pub fn input(text: &str) -> Result<Input> {
-    let parts = text.split_once('=').filter(|(_, path)| !path.is_empty());
-    let (name, path) = parts.ok_or(ValueError::InputSyntax)?;
-    stado_content::check_input_name(name)?;
-    Ok(Input { name: name.to_owned(), path: expand_home(path) })
-}
 
 /// Expands a leading `~/`. Not every shell does that after `=`, and none does in a job file.
 pub fn expand_home(path: &str) -> PathBuf {

@@ -9,12 +9,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_model::{
     Activity, AttemptId, BatchId, BatchLimits, Bundle, Counts, GpuUse, IndexRange, JobId, JobSpec,
-    JobState, Lineage, QueueState, ResultSummary, SecretValues, Stage, WorkdirSource,
+    JobState, Lineage, Pipeline, QueueState, RemoteUrl, ResultSummary, SecretValues, Source, Stage,
+    Target, WorkdirSource,
 };
 
 use crate::common::{ProviderStatus, random_key};
 use crate::error::ApiError;
 use crate::machines::MachineStatus;
+use crate::pipeline::{StageStatus, SubmittedStage};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct SubmitRequest {
@@ -67,12 +69,23 @@ pub struct Override {
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Submitted {
+    /// Of a pipeline, the last stage. Of a rerun, the new run of its target if there is one.
     pub batch: BatchId,
     pub jobs: u32,
     /// The first job.
     pub job: JobId,
+    /// Every batch that was queued, for a pipeline and for a rerun of more than its target.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<SubmittedStage>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+}
+
+impl Submitted {
+    pub fn new(batch: BatchId, range: IndexRange, warnings: Vec<String>) -> Self {
+        let job = JobId { batch, index: range.first() };
+        Self { batch, jobs: range.count(), job, stages: Vec::new(), warnings }
+    }
 }
 
 /// Which of a batch's jobs to report.
@@ -97,6 +110,9 @@ pub struct Status {
     pub queue: QueueState,
     pub jobs: Vec<JobStatus>,
     pub batches: Vec<BatchStatus>,
+    /// The stages of the selected batch's pipeline. They are left out if costs were not requested.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<StageStatus>,
     /// Every machine that may be billing.
     pub machines: Vec<MachineStatus>,
     /// While the selected batch has queued jobs, its latest machines that never became ready,
@@ -226,6 +242,25 @@ pub struct BatchStatus {
     pub source: Option<WorkdirSource>,
     /// The names of its inputs.
     pub inputs: Vec<String>,
+    /// The sources of the inputs that were not uploaded.
+    #[serde(default)]
+    pub input_sources: BTreeMap<String, Source>,
+    /// The source of each mount, by its path. It is null for an upload.
+    #[serde(default)]
+    pub mounts: BTreeMap<String, Option<Source>>,
+    pub output_to: Option<RemoteUrl>,
+    /// Its name in its pipeline.
+    pub stage: Option<String>,
+    /// The batches of its pipeline, which share its budget.
+    pub pipeline: Option<Pipeline>,
+    /// What must succeed before it starts, including what `results:` implies.
+    #[serde(default)]
+    pub after: Vec<Target>,
+    /// What must end before it starts.
+    #[serde(default)]
+    pub after_any: Vec<Target>,
+    /// Why it could never start, if it was cancelled for that.
+    pub cancel_reason: Option<String>,
     /// Its `--checkpoint` folder.
     pub checkpoint_dir: Option<String>,
     /// Its `--discard` patterns, with those that updates have added.

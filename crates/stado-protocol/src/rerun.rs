@@ -15,7 +15,8 @@ pub struct RerunRequest {
     /// A random key, as for a submit.
     pub request_key: String,
     pub target: Target,
-    /// Whether to leave out the jobs that succeeded.
+    /// Whether to leave out the jobs that succeeded. The batches that depend on the others are then
+    /// rerun too, and so is what failed in the other stages of a pipeline.
     #[serde(default)]
     pub failed: bool,
     /// Whether each job starts from its last checkpoint.
@@ -38,7 +39,7 @@ pub struct NewWorkdir {
 }
 
 /// Sizes and limits, named as the flags of `run` are. What is absent stays as it is.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Overrides {
     pub gpu: Option<GpuName>,

@@ -11,6 +11,7 @@ use stado_core::{Money, Need, Size};
 
 use crate::bundle::Bundle;
 use crate::error::{CheckpointProblem, SpecError};
+use crate::id::Target;
 use crate::limits::Placement;
 use crate::remote_url::RemoteUrl;
 use crate::secret::Secret;
@@ -92,6 +93,12 @@ pub struct JobSpec {
     /// Whether its machines are released as soon as they are idle, and not kept warm.
     #[serde(default)]
     pub release_when_idle: bool,
+    /// The batches and jobs that must succeed before it starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<Target>,
+    /// The batches and jobs that must end, in any way, before it starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after_any: Vec<Target>,
 }
 
 impl JobSpec {
@@ -127,6 +134,8 @@ impl JobSpec {
             max_price: None,
             placement: None,
             release_when_idle: false,
+            after: Vec::new(),
+            after_any: Vec::new(),
         }
     }
 

@@ -12,6 +12,9 @@ mod error;
 mod id;
 mod job;
 mod limits;
+mod mount_path;
+mod pipeline;
+mod prerequisite;
 mod range;
 mod remote_url;
 mod secret;
@@ -24,6 +27,9 @@ pub use error::{CheckpointProblem, SpecError};
 pub use id::{AttemptId, BatchId, HostId, JobId, MachineId, Target, WorkerId};
 pub use job::{Command, JobSpec, WorkdirSource};
 pub use limits::{BatchLimits, Placement};
+pub use mount_path::{MountError, check_mount_paths, normalise_mount_path};
+pub use pipeline::{PipelineError, StageReference, check_stage_name, sort_stages};
+pub use prerequisite::{Prerequisite, ReferenceKind};
 pub use range::IndexRange;
 pub use remote_url::{
     BucketUrl, Location, PathProblem, RemotePath, RemoteUrl, RepositoryKind, RepositoryUrl,

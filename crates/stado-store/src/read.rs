@@ -9,7 +9,7 @@ use sqlx::query;
 use sqlx::query::Query;
 use stado_model::{
     Attempt, Batch, BatchId, Controls, Counts, HostRecord, Job, LiveState, MachineId,
-    MachineRecord, Notice, ProviderRecord, User,
+    MachineRecord, Notice, Pipeline, ProviderRecord, Target, User,
 };
 
 use crate::database::Statement;
@@ -69,6 +69,38 @@ impl Store {
     pub async fn batch_of_request(&self, request_key: &str) -> Result<Option<Batch>> {
         let one = query("SELECT * FROM batches WHERE request_key = $1").bind(request_key);
         Ok(self.all(one, rows::batch).await?.pop())
+    }
+
+    /// The counts of a batch, or of one job. None if there is no such batch or job.
+    pub async fn counts_of(&self, target: Target) -> Result<Option<Counts>> {
+        let Some(batch) = self.batch(target.batch()).await? else { return Ok(None) };
+        let Target::Job(job) = target else { return Ok(Some(batch.counts)) };
+        if !batch.range.indexes().contains(&job.index) {
+            return Ok(None);
+        }
+        let found = self.jobs(&batch, job.index..=job.index).await?.pop();
+        Ok(found.map(|(job, _)| Counts::of_one(job.state)))
+    }
+
+    /// The stages of a pipeline, in order.
+    pub async fn stages(&self, pipeline: Pipeline) -> Result<Vec<Batch>> {
+        let stages = query("SELECT * FROM batches WHERE id BETWEEN $1 AND $2 ORDER BY id");
+        let bounds = [pipeline.first.0, pipeline.last.0].map(i64::from);
+        self.all(bounds.into_iter().fold(stages, Query::bind), rows::batch).await
+    }
+
+    /// The batches that have `id` or one of its jobs as a prerequisite, oldest first. This scans
+    /// every later batch, which only a rerun needs.
+    pub async fn dependants(&self, id: BatchId) -> Result<Vec<Batch>> {
+        // The patterns only spare decoding the specs that cannot match.
+        let candidates = query(
+            "SELECT * FROM batches WHERE id > $1 AND (spec LIKE $2 OR spec LIKE $3) ORDER BY id",
+        );
+        let candidates =
+            candidates.bind(i64::from(id.0)).bind(format!("%{id}\"%")).bind(format!("%{id}.%"));
+        let mut batches = self.all(candidates, rows::batch).await?;
+        batches.retain(|it| it.spec.prerequisites().iter().any(|it| it.target.batch() == id));
+        Ok(batches)
     }
 
     /// The latest `limit` batches and the oldest `limit` unfinished ones, newest first.

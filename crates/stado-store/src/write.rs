@@ -8,8 +8,8 @@ use serde_json::to_string as to_json;
 use sqlx::query::Query;
 use sqlx::{AssertSqlSafe, query, query_as};
 use stado_model::{
-    Attempt, AttemptId, Batch, Changes, Controls, Counts, HostRecord, Job, JobState, MachineRecord,
-    Notice, ProviderRecord, User,
+    Attempt, AttemptId, Batch, BatchId, BatchSpec, Changes, Controls, Counts, HostRecord, Job,
+    JobState, MachineRecord, Notice, ProviderRecord, User,
 };
 
 use crate::database::{Statement, check_format, timed_out};
@@ -34,6 +34,7 @@ impl Store {
             statements.extend(totals(batch));
             statements.push(batch_progress(batch));
         }
+        statements.extend(changes.specs.iter().map(|(id, spec)| batch_spec(*id, spec)));
         statements.extend(JOBS.upsert(&changes.jobs, |job| job.id));
         statements.extend(changes.unstarted.iter().map(delete_attempt));
         statements.extend(ATTEMPTS.upsert(&changes.attempts, |attempt| attempt.id));
@@ -104,6 +105,11 @@ fn batch_progress(batch: &Batch) -> Result<Statement> {
                failed = $6, cancelled = $7, is_cancelled = $8, waiting = $9, course = $10 \
                WHERE id = $1";
     with_progress(sql, batch)
+}
+
+fn batch_spec(id: BatchId, spec: &BatchSpec) -> Result<Statement> {
+    let sql = "UPDATE batches SET spec = $2 WHERE id = $1";
+    Ok(query(sql).bind(i64::from(id.0)).bind(to_json(spec)?))
 }
 
 /// Adds a batch to the totals as it ends, and not again if this is written twice.

@@ -23,7 +23,8 @@ const JOBS_TO_CHECK: u32 = 100;
 pub struct Command {
     /// A batch, such as b7, or a job, such as b7.0
     id: Target,
-    /// Only the jobs that failed or were cancelled
+    /// Only the jobs that failed or were cancelled, in every stage of its pipeline, and then the
+    /// batches that depend on them
     #[arg(long)]
     failed: bool,
     /// Start each job from its last checkpoint

@@ -37,12 +37,15 @@ pub async fn run(context: &Context, id: Option<Target>) -> Result<()> {
         None => activities(&session, &status).await?,
     };
     context.report(&status, || {
-        let limits = status.batches.first().filter(|_| id.is_some()).and_then(limits);
-        let limits = limits.map(|limits| format!("\n{limits}")).unwrap_or_default();
-        let mut parts = vec![format!("{}{limits}", status.counts)];
+        let mut heading = vec![status.counts.to_string()];
+        if let Some(batch) = status.batches.first().filter(|_| id.is_some()) {
+            heading.extend(limits(batch).into_iter().chain(describe::connections(batch)));
+        }
+        let mut parts = vec![heading.join("\n")];
         let blocker = status.queue.pause_message().filter(|_| status.counts.queued == 0);
         parts.extend(blocker.map(str::to_owned));
         parts.extend(if id.is_some() { jobs(&status) } else { summary(&status) });
+        parts.extend(describe::stages(&status));
         parts.extend(gpu_use(&status).into_iter().chain(details));
         let errors = status.providers.iter().map(|provider| provider.error.clone());
         parts.extend(errors.filter(|_| id.is_none()));
@@ -156,7 +159,8 @@ fn summary(status: &Status) -> Vec<String> {
     let now = Timestamp::now();
     let batches = status.batches.iter().map(|batch| {
         let age = time_between(batch.submitted_at, now);
-        [batch.id.to_string(), batch.counts.to_string(), age, short(&batch.command)]
+        let stage = batch.stage.clone().unwrap_or_default();
+        [batch.id.to_string(), stage, batch.counts.to_string(), age, short(&batch.command)]
     });
     let machines = status.machines.iter().map(|machine| {
         [
@@ -168,7 +172,11 @@ fn summary(status: &Status) -> Vec<String> {
             machine_note(machine, now),
         ]
     });
-    let batches = output::table(["BATCH", "JOBS", "AGE", "COMMAND"], batches);
+    let batches = output::table_with_optional(
+        ["BATCH", "STAGE", "JOBS", "AGE", "COMMAND"],
+        &["STAGE"],
+        batches,
+    );
     let machines =
         output::table(["MACHINE", "PROVIDER", "STATE", "HOURLY", "AGE", "NOTE"], machines);
     let batches = (!status.batches.is_empty()).then_some(batches);

@@ -17,7 +17,7 @@ use crate::jobs::describe;
 pub struct Command {
     /// A batch, such as b7
     id: Target,
-    /// The most that the batch may cost, counting what it has spent
+    /// The most that the batch, or its whole pipeline, may cost, counting what it has spent
     #[arg(long, group = "change", value_name = "DOLLARS|none", value_parser = budget)]
     budget: Option<Change<Money>>,
     /// Batches with a higher priority run first

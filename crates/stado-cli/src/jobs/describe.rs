@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use indicatif::HumanBytes;
 use jiff::Timestamp;
-use stado_model::{JobState, Stage, Transfer};
-use stado_protocol::{AttemptStatus, BatchStatus, JobStatus, MachineStatus};
+use stado_model::{JobState, Stage, Target, Transfer};
+use stado_protocol::{AttemptStatus, BatchStatus, JobStatus, MachineStatus, Status};
 
 use crate::output::{self, dollars, time_between};
 
@@ -21,11 +21,44 @@ pub fn outcome(job: &JobStatus) -> String {
     format!("{} {}{reason}{time}", job.id, job.state.as_str())
 }
 
-/// The batch's user, and those of its limits that are set.
+/// One line on how a batch or a job ended, with the reason if it could never start.
+pub fn batch_outcome(id: Target, status: &Status) -> String {
+    let reason = status.batches.first().and_then(|batch| batch.cancel_reason.as_ref());
+    let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+    format!("{id}: {}{reason}", status.counts)
+}
+
+/// What the batch waits for, and where its data comes from and goes, with a line for each.
+pub fn connections(batch: &BatchStatus) -> Vec<String> {
+    let awaited = [("after", &batch.after), ("after any", &batch.after_any)];
+    let awaited = awaited.into_iter().filter_map(|(kind, targets)| {
+        Some(format!("{kind} {}", output::join(targets.iter().map(Target::to_string), ", ")?))
+    });
+    let inputs = batch.input_sources.iter().map(|(name, source)| format!("input {name}: {source}"));
+    let mounts = batch.mounts.iter().map(|(path, source)| match source {
+        Some(source) => format!("mount {path}: {source}"),
+        None => format!("mount {path}: uploaded"),
+    });
+    let output = batch.output_to.iter().map(|url| format!("output to {url}"));
+    awaited.chain(inputs).chain(mounts).chain(output).collect()
+}
+
+/// A table of the stages of the pipeline, if `status` is of one of them.
+pub fn stages(status: &Status) -> Option<String> {
+    let rows = status.stages.iter();
+    let rows = rows.map(|it| [it.batch.to_string(), it.name.clone(), it.counts.to_string()]);
+    (!status.stages.is_empty()).then(|| output::table(["BATCH", "STAGE", "JOBS"], rows))
+}
+
+/// The batch's stage and user, and those of its limits that are set.
 pub fn limits(batch: &BatchStatus) -> Option<String> {
     let limits = [
+        batch.stage.as_ref().map(|name| format!("stage {name}")),
         batch.user.as_ref().map(|user| format!("user {user}")),
-        batch.budget_usd.map(|budget| format!("budget {}", dollars(budget))),
+        batch.budget_usd.map(|budget| match batch.pipeline {
+            Some(_) => format!("pipeline budget {}", dollars(budget)),
+            None => format!("budget {}", dollars(budget)),
+        }),
         (batch.priority != 0).then(|| format!("priority {}", batch.priority)),
         batch.parallel.map(|max| format!("parallel {max}")),
         batch.max_failures.map(|max| format!("max failures {max}")),

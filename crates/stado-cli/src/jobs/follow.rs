@@ -209,7 +209,8 @@ impl<'a> Follower<'a> {
         Ok(())
     }
 
-    async fn end_line(&mut self) -> Result<()> {
+    /// Ends the log's last line, so that the next log starts on its own.
+    pub async fn end_line(&mut self) -> Result<()> {
         if self.at.is_log_mid_line {
             self.write(b"\n").await?;
             self.at.is_mid_line = false;

@@ -7,6 +7,7 @@ pub mod follow;
 mod hint;
 mod machine_problems;
 pub mod monitor;
+pub mod pipeline;
 pub mod result_notes;
 pub mod steps;
 pub mod transfer;

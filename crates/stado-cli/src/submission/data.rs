@@ -1,6 +1,7 @@
-//! Checks and uploads the files that a job is sent: its working folder and its inputs.
+//! Checks and uploads the files that a job is sent: its working folder, inputs and mounts.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,7 +12,6 @@ use stado_client::{Session, UploadEvent, workdir};
 use stado_content::{ArchiveError, Listing, list_input, list_workdir};
 use stado_core::Size;
 use stado_model::{Bundle, JobSpec, WorkdirSource};
-use stado_options::values::Input;
 
 use crate::context::Context;
 use crate::failure::refused;
@@ -20,32 +20,41 @@ use crate::{output, progress};
 pub struct Data {
     /// The working folder and its size limit.
     pub workdir: Option<(PathBuf, Size)>,
-    pub inputs: Vec<Input>,
+    /// The inputs and mounts that come from this computer.
+    pub uploads: Vec<(Place, PathBuf)>,
     /// These files are not sent, since their values would then be stored unencrypted.
     pub env_files: Vec<PathBuf>,
 }
 
+/// Where a job finds an upload.
+pub enum Place {
+    Input(String),
+    Mount(String),
+}
+
 impl Data {
+    pub fn is_empty(&self) -> bool {
+        self.workdir.is_none() && self.uploads.is_empty()
+    }
+
     pub fn check(&self) -> Result<()> {
         if let Some((folder, _)) = &self.workdir {
             check_is_folder(folder)?;
         }
-        let mut names = BTreeSet::new();
-        for Input { name, path } in &self.inputs {
+        for (place, path) in &self.uploads {
             let problem = match path.metadata() {
-                _ if !names.insert(name) => "the name is given twice; keep one".to_owned(),
                 Ok(found) if found.is_file() || found.is_dir() => continue,
                 Ok(_) => format!("{} is not a file or a folder; save it as one", path.display()),
                 Err(error) => format!("cannot read {}: {error}; check the path", path.display()),
             };
-            return Err(refused(format!("--input {name}: {problem}")));
+            return Err(refused(format!("--{place}: {problem}")));
         }
         Ok(())
     }
 
     /// Estimates the disk space that the files need on a machine, for a dry run.
     pub async fn estimate_disk(&self, mut excluded: Vec<PathBuf>) -> Result<Size> {
-        let inputs: Vec<_> = self.inputs.iter().map(|input| input.path.clone()).collect();
+        let inputs: Vec<_> = self.uploads.iter().map(|(_, path)| path.clone()).collect();
         let workdir = self.workdir.clone();
         blocking(move || {
             let mut input_bytes = 0;
@@ -60,39 +69,107 @@ impl Data {
         })
         .await
     }
+}
 
-    /// Uploads everything except the paths in `excluded`, and records the bundles in `spec`.
-    pub async fn send(
-        self,
-        session: &Session,
-        mut excluded: Vec<PathBuf>,
-        spec: &mut JobSpec,
-    ) -> Result<()> {
-        excluded.extend_from_slice(&self.env_files);
-        if let Some((folder, limit)) = self.workdir {
-            let inputs = self.inputs.iter().map(|input| input.path.clone());
-            let with_inputs = inputs.chain(excluded.clone()).collect();
-            for Input { name, path } in &self.inputs {
-                if let Some(file) = name_inside(&folder, path) {
-                    output::note(format!("The job finds {file} only as $STADO_INPUT_DIR/{name}."));
-                }
-            }
-            for file in self.env_files.iter().filter_map(|path| name_inside(&folder, path)) {
-                output::note(format!("Left out {file}; the job gets its values as variables."));
-            }
-            let (bundle, source) = upload_workdir(session, folder, limit, with_inputs).await?;
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Input(name) => write!(f, "input {name}"),
+            Self::Mount(path) => write!(f, "mount {path}"),
+        }
+    }
+}
+
+/// Uploads the data of one or more batches. What several of them share is sent once.
+pub struct Uploader<'a> {
+    session: &'a Session,
+    all: Vec<&'a Data>,
+    excluded: Vec<PathBuf>,
+    workdirs: BTreeMap<PathBuf, (Bundle, Option<WorkdirSource>)>,
+    uploads: BTreeMap<PathBuf, Bundle>,
+}
+
+impl<'a> Uploader<'a> {
+    /// No upload has the paths in `excluded`, and no working folder has an input of any of `all`.
+    pub fn new(session: &'a Session, all: Vec<&'a Data>, mut excluded: Vec<PathBuf>) -> Self {
+        excluded.extend(all.iter().flat_map(|data| data.env_files.clone()));
+        Self { session, all, excluded, workdirs: BTreeMap::new(), uploads: BTreeMap::new() }
+    }
+
+    /// Uploads `data`, and records the bundles in `spec`.
+    pub async fn send(&mut self, data: &Data, spec: &mut JobSpec) -> Result<()> {
+        if let Some((folder, limit)) = &data.workdir {
+            let (bundle, source) = self.workdir(folder, *limit).await?;
             spec.bundle = Some(bundle);
             spec.source = source;
         }
-        for Input { name, path } in self.inputs {
-            let root = path.clone();
-            let excluded = excluded.clone();
-            let listing = blocking(move || list_input(&root, &excluded)).await?;
-            let bundle = upload(session, listing, &format!("input {name}"), &path).await?;
-            spec.inputs.insert(name, bundle);
+        for (place, path) in &data.uploads {
+            let bundle = self.upload(place, path).await?;
+            match place {
+                Place::Input(name) => {
+                    spec.inputs.insert(name.clone(), bundle);
+                }
+                Place::Mount(at) => {
+                    if let Some(mount) = spec.mounts.iter_mut().find(|mount| mount.path == *at) {
+                        mount.content = Some(bundle);
+                    }
+                }
+            }
         }
         Ok(())
     }
+
+    async fn workdir(
+        &mut self,
+        folder: &Path,
+        limit: Size,
+    ) -> Result<(Bundle, Option<WorkdirSource>)> {
+        if let Some(sent) = self.workdirs.get(&real_path(folder)) {
+            return Ok(sent.clone());
+        }
+        self.note_what_is_left_out(folder);
+        let uploads = self.all.iter().flat_map(|data| &data.uploads).map(|(_, path)| path);
+        let excluded = uploads.chain(&self.excluded).cloned().collect();
+        let sent = upload_workdir(self.session, folder.to_owned(), limit, excluded).await?;
+        self.workdirs.insert(real_path(folder), sent.clone());
+        Ok(sent)
+    }
+
+    async fn upload(&mut self, place: &Place, path: &Path) -> Result<Bundle> {
+        if let Some(sent) = self.uploads.get(&real_path(path)) {
+            return Ok(sent.clone());
+        }
+        let root = path.to_owned();
+        let excluded = self.excluded.clone();
+        let listing = blocking(move || list_input(&root, &excluded)).await?;
+        let sent = upload(self.session, listing, &place.to_string(), path).await?;
+        self.uploads.insert(real_path(path), sent.clone());
+        Ok(sent)
+    }
+
+    fn note_what_is_left_out(&self, folder: &Path) {
+        let mut notes = BTreeSet::new();
+        for (place, path) in self.all.iter().flat_map(|data| &data.uploads) {
+            let Some(file) = name_inside(folder, path) else { continue };
+            notes.extend(match place {
+                Place::Input(name) => {
+                    Some(format!("The job finds {file} only as $STADO_INPUT_DIR/{name}."))
+                }
+                Place::Mount(at) => {
+                    (*at != file).then(|| format!("The job finds {file} only as {at}."))
+                }
+            });
+        }
+        let env_files = self.all.iter().flat_map(|data| &data.env_files);
+        for file in env_files.filter_map(|path| name_inside(folder, path)) {
+            notes.insert(format!("Left out {file}; the job gets its values as variables."));
+        }
+        notes.iter().for_each(output::note);
+    }
+}
+
+fn real_path(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
 /// The folders that Stado keeps on this computer. A job is never sent them.

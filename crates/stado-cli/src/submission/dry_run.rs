@@ -1,11 +1,13 @@
 //! `--dry-run`: what a submission would start, rent and wait for.
 
-use anyhow::Result;
-use serde_json::json;
+use std::collections::BTreeSet;
+
+use anyhow::{Context as _, Result};
+use serde_json::{Value, json};
 use stado_client::{Session, routes};
 use stado_core::Money;
-use stado_model::{Placement, PlannedRental, Preview, RankedOffer};
-use stado_protocol::SubmitRequest;
+use stado_model::{BatchLimits, Placement, PlannedRental, Preview, RankedOffer};
+use stado_protocol::{PipelineRequest, StageRequest, SubmitRequest};
 
 use super::offers;
 use crate::context::Context;
@@ -13,10 +15,49 @@ use crate::output::{self, counted};
 
 /// How many reasons are shown for skipping the offers before the chosen one.
 const MAX_SKIP_REASONS: usize = 3;
+const CONCLUSION: &str = "This was a dry run: nothing is queued or rented.";
 
 /// Refuses what a submit would refuse. The request needs no working folder.
 pub async fn report(context: &Context, session: &Session, request: &SubmitRequest) -> Result<()> {
     session.query(routes::CHECK, request).await?;
+    let (document, text) = describe(session, request).await?;
+    context.report(&document, || format!("{text}\n\n{CONCLUSION}"))
+}
+
+/// Shows each stage as if it were the only one to start now. `request` must have been checked.
+pub async fn report_pipeline(
+    context: &Context,
+    session: &Session,
+    request: PipelineRequest,
+) -> Result<()> {
+    let PipelineRequest { request_key, stages, budget, profile } = request;
+    let mut documents = Vec::new();
+    let mut parts = Vec::new();
+    for StageRequest { name, mut spec, references, secrets, range, limits } in stages {
+        let after = BTreeSet::from_iter(references.into_iter().map(|reference| reference.stage));
+        // An earlier stage may create this one's data, so that cannot be looked up yet.
+        if !after.is_empty() {
+            spec.input_sources.clear();
+            spec.mounts.clear();
+        }
+        let request_key = request_key.clone();
+        let limits = BatchLimits { budget, ..limits };
+        let request =
+            SubmitRequest { request_key, spec, secrets, range, limits, profile: profile.clone() };
+        let described = describe(session, &request).await;
+        let (mut document, text) = described.with_context(|| format!("stage {name}"))?;
+        document["name"] = json!(name);
+        document["after"] = json!(after);
+        documents.push(document);
+        let after = output::join(after, ", ").map(|names| format!(", after {names}"));
+        parts.push(format!("Stage {name}{}\n{text}", after.unwrap_or_default()));
+    }
+    parts.push(CONCLUSION.to_owned());
+    context.report(&json!({"dry_run": true, "stages": documents}), || parts.join("\n\n"))
+}
+
+/// The preview as JSON and as text.
+async fn describe(session: &Session, request: &SubmitRequest) -> Result<(Value, String)> {
     let preview = session.query(routes::PREVIEW, request).await?;
     let jobs = u64::from(request.range.count());
     let rental = |(index, rental): (usize, &PlannedRental)| {
@@ -38,17 +79,14 @@ pub async fn report(context: &Context, session: &Session, request: &SubmitReques
         "usd_per_hour": hourly_total(&preview).map(Money::as_dollars),
         "cheaper": preview.cheaper.as_ref().map(offers::to_json),
     });
-    context.report(&document, || {
-        let count = counted(jobs as usize, "job");
-        let need = &request.spec.need;
-        let mut parts = vec![format!("Of {count} needing {need}:\n{}", outcomes(&preview, jobs))];
-        parts.extend(rentals(&preview));
-        parts.extend(preview.cheaper.as_ref().map(cheaper));
-        let shown = preview.rentals.iter().map(|it| &it.ranked).chain(&preview.cheaper);
-        parts.extend(output::join(offers::legend(shown), "\n"));
-        parts.push("This was a dry run: nothing is queued or rented.".to_owned());
-        parts.join("\n\n")
-    })
+    let count = counted(jobs as usize, "job");
+    let need = &request.spec.need;
+    let mut parts = vec![format!("Of {count} needing {need}:\n{}", outcomes(&preview, jobs))];
+    parts.extend(rentals(&preview));
+    parts.extend(preview.cheaper.as_ref().map(cheaper));
+    let shown = preview.rentals.iter().map(|it| &it.ranked).chain(&preview.cheaper);
+    parts.extend(output::join(offers::legend(shown), "\n"));
+    Ok((document, parts.join("\n\n")))
 }
 
 /// The jobs that would start on newly rented machines, or on those that are already booting.

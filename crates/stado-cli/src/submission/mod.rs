@@ -3,5 +3,6 @@
 pub mod data;
 pub mod dry_run;
 pub mod offers;
+pub mod pipeline;
 pub mod request;
 mod variables;

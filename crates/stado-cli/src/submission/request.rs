@@ -1,5 +1,6 @@
 //! Builds the request for a job's options, uploads the files that it names, and submits it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -7,13 +8,16 @@ use anyhow::Result;
 use stado_client::{Session, routes};
 use stado_content::table::PackedTable;
 use stado_content::{DEFAULT_MAX_WORKDIR, Discard};
-use stado_model::{Command, JobSpec, Sweep};
+use stado_model::{
+    Command, JobSpec, Mount, Source, SpecError, StageReference, Sweep, Target, check_mount_paths,
+};
+use stado_options::data::{After, Input, Mount as MountOption, Origin};
 use stado_options::values::expand_home;
 use stado_options::{JobOptions, ResourceOptions, TextFile, batch_file};
 use stado_protocol::{Overrides, SubmitRequest, Submitted};
 
-use super::data::{Data, own_folders};
-use super::variables;
+use super::data::{Data, Place, Uploader, own_folders};
+use super::{pipeline, variables};
 use crate::context::Context;
 use crate::failure::refused;
 use crate::jobs::unattended;
@@ -27,6 +31,13 @@ const BUNDLE_JSON_BYTES: usize = 256;
 /// An upper bound on the paths that say where the working folder came from.
 const SOURCE_JSON_BYTES: usize = 4096;
 
+/// A checked request whose files have not been uploaded yet.
+pub struct Draft {
+    pub request: SubmitRequest,
+    data: Data,
+    commands: Option<PackedTable>,
+}
+
 /// Checks the job, and uploads its working folder and inputs without `outputs`. Nothing is queued.
 pub async fn prepare(
     options: JobOptions,
@@ -34,13 +45,34 @@ pub async fn prepare(
     session: &Session,
     outputs: Option<&Path>,
 ) -> Result<SubmitRequest> {
+    if let Some(StageReference { stage, .. }) = options.stage_references().pop() {
+        return Err(refused(format!(
+            "{}; a stage's name works only in a job file with [jobs.NAME] tables",
+            SpecError::InvalidId(stage)
+        )));
+    }
+    let is_dry_run = options.dry_run;
+    let mut draft = draft(options, context).await?;
+    check_size(draft.max_bytes()?)?;
+    if !is_dry_run && (!draft.data.is_empty() || draft.commands.is_some()) {
+        session.call(routes::CHECK, &draft.request).await?;
+        upload(std::slice::from_mut(&mut draft), context, session, outputs).await?;
+    }
+    Ok(draft.request)
+}
+
+/// The request leaves out what refers to a stage.
+pub async fn draft(options: JobOptions, context: &Context) -> Result<Draft> {
     let profile = context.client_profile()?;
     let workdir = (!options.no_workdir).then(|| options.workdir.unwrap_or_else(|| ".".into()));
-    let data = Data {
+    let mut data = Data {
         workdir: workdir.clone().zip(Some(options.max_workdir.unwrap_or(DEFAULT_MAX_WORKDIR))),
-        inputs: options.input,
+        uploads: Vec::new(),
         env_files: options.env_file,
     };
+    let mount_paths = Vec::from_iter(options.mount.iter().map(|mount| mount.path.as_str()));
+    let input_sources = input_sources(options.input, &mut data)?;
+    let mounts = mounts(&options.mount, &mut data);
     data.check()?;
     Discard::new(&options.discard).map_err(refused)?;
     if options.shell.as_ref().is_some_and(|shell| shell.trim().is_empty()) {
@@ -48,6 +80,8 @@ pub async fn prepare(
     }
     let checkpoint = options.checkpoint.map(|typed| checkpoint_folder(&typed, workdir.as_deref()));
     let checkpoint = checkpoint.transpose()?;
+    check_mount_paths(&mount_paths, checkpoint.as_deref())
+        .map_err(|error| refused(format!("--mount: {error}")))?;
     let (stored_secrets, own_secrets) = variables::secrets(&options.secret)?;
     let batch_file = options.sweep.batch.as_deref().map(read_batch_file).transpose()?;
     let (commands, first_command) = batch_file.unzip();
@@ -76,6 +110,11 @@ pub async fn prepare(
         secrets: stored_secrets,
         checkpoint,
         sweep,
+        input_sources,
+        mounts,
+        output_to: options.output_to,
+        after: ids(&options.after),
+        after_any: ids(&options.after_any),
         setup: options.setup,
         shell: options.shell,
         discard: options.discard,
@@ -88,28 +127,104 @@ pub async fn prepare(
     let limits = options.sweep.limits();
     let mut request =
         SubmitRequest { secrets: own_secrets, range, limits, ..SubmitRequest::new(spec, profile)? };
-    let added_later = SOURCE_JSON_BYTES + BUNDLE_JSON_BYTES * (1 + data.inputs.len());
-    if serde_json::to_vec(&request)?.len() + added_later > SubmitRequest::MAX_BYTES {
+    if options.dry_run {
+        request.spec.need.data = data.estimate_disk(own_folders(context)).await?;
+    }
+    Ok(Draft { request, data, commands })
+}
+
+impl Draft {
+    /// An upper bound on the size of the request once it names its uploads.
+    pub fn max_bytes(&self) -> Result<usize> {
+        let added_later = SOURCE_JSON_BYTES + BUNDLE_JSON_BYTES * (1 + self.data.uploads.len());
+        Ok(serde_json::to_vec(&self.request)?.len() + added_later)
+    }
+}
+
+pub fn check_size(request_bytes: usize) -> Result<()> {
+    if request_bytes > SubmitRequest::MAX_BYTES {
         return Err(refused(
             "the command, variables and grid come to more than 1 MB; put long values in files \
              of the working folder, or long lists in a --batch file",
         ));
     }
-    if options.dry_run {
-        request.spec.need.data = data.estimate_disk(own_folders(context)).await?;
-    }
-    if options.dry_run || (data.workdir.is_none() && data.inputs.is_empty() && commands.is_none()) {
-        return Ok(request);
-    }
+    Ok(())
+}
 
-    session.call(routes::CHECK, &request).await?;
+/// Uploads the drafts' files without `outputs`, and names them in the requests.
+pub async fn upload(
+    drafts: &mut [Draft],
+    context: &Context,
+    session: &Session,
+    outputs: Option<&Path>,
+) -> Result<()> {
     let mut excluded = own_folders(context);
     excluded.extend(outputs.map(Path::to_owned));
-    data.send(session, excluded, &mut request.spec).await?;
-    if let Some(commands) = commands {
-        session.upload_table(&commands).await?;
+    let parts = drafts.iter_mut().map(|it| (&it.data, &it.commands, &mut it.request.spec));
+    let parts = Vec::from_iter(parts);
+    let mut uploader = Uploader::new(session, parts.iter().map(|it| it.0).collect(), excluded);
+    for (data, commands, spec) in parts {
+        uploader.send(data, spec).await?;
+        if let Some(commands) = commands {
+            session.upload_table(commands).await?;
+        }
     }
-    Ok(request)
+    Ok(())
+}
+
+/// Returns the inputs that have a source, and adds the local ones to `data`.
+fn input_sources(inputs: Vec<Input>, data: &mut Data) -> Result<BTreeMap<String, Source>> {
+    let mut names = BTreeSet::new();
+    let mut sources = BTreeMap::new();
+    for Input { name, origin } in inputs {
+        if !names.insert(name.clone()) {
+            return Err(refused(format!("--input {name}: the name is given twice; keep one")));
+        }
+        match origin {
+            Origin::Path(path) => data.uploads.push((Place::Input(name), path)),
+            Origin::Source(source) => {
+                sources.insert(name, source);
+            }
+            Origin::Stage(_) => {}
+        }
+    }
+    Ok(sources)
+}
+
+/// Returns the mounts, and adds the local ones to `data`.
+fn mounts(options: &[MountOption], data: &mut Data) -> Vec<Mount> {
+    let mut mounts = Vec::new();
+    for MountOption { path, origin } in options {
+        let source = match origin {
+            Origin::Path(local) => {
+                data.uploads.push((Place::Mount(path.clone()), local.clone()));
+                None
+            }
+            Origin::Source(source) => Some(source.clone()),
+            Origin::Stage(_) => continue,
+        };
+        mounts.push(Mount { path: path.clone(), source, content: None });
+    }
+    mounts
+}
+
+/// A shell expands `~/` at the start of a word, which makes a mount's path one of this computer.
+pub fn warn_about_expanded_home(flags: &JobOptions) {
+    let Some(home) = std::env::home_dir().filter(|home| home.parent().is_some()) else { return };
+    for MountOption { path, .. } in &flags.mount {
+        if let Ok(rest) = Path::new(path).strip_prefix(&home) {
+            output::warn(format!(
+                "--mount {path} is that same path on every machine; for the job's home folder, \
+                 quote it, as in --mount '~/{}=…'",
+                rest.display()
+            ));
+        }
+    }
+}
+
+fn ids(awaited: &[After]) -> Vec<Target> {
+    let id = |after: &After| if let After::Id(id) = after { Some(*id) } else { None };
+    awaited.iter().filter_map(id).collect()
 }
 
 /// Returns the file's commands, and the first of them.
@@ -127,6 +242,9 @@ pub async fn send(session: &Session, request: &SubmitRequest) -> Result<Submitte
 
 /// Prints the new batch, for a command that does not follow it.
 pub async fn report(context: &Context, session: &Session, submitted: &Submitted) -> Result<()> {
+    if !submitted.stages.is_empty() {
+        return pipeline::report(context, session, submitted).await;
+    }
     let Submitted { batch, jobs, .. } = *submitted;
     let follow = if jobs > 1 { format!("wait {batch}") } else { format!("logs {batch} --follow") };
     let jobs = output::counted(jobs as usize, "job");

@@ -9,7 +9,7 @@ use stado_model::{Bundle, MarketOrder, Preview, Update};
 use stado_protocol::exec::{ExecInfo, ExecRequest, PortQuery};
 use stado_protocol::*;
 
-use super::jobs::{control, files, rerun, status, submit, uploads};
+use super::jobs::{control, files, pipeline, rerun, status, submit, uploads};
 use super::{Backend, Leader, cost, exec, fleet, machines, markets, metrics, ops, tokens};
 
 pub(super) struct Route<S> {
@@ -174,6 +174,12 @@ pub(super) fn with_engine() -> Vec<Route<Leader>> {
         route(Method::POST, "/v1/batches/rerun", Submit, rerun::rerun,
             "Run jobs again, as a new batch; another's only as an admin")
             .takes(json::<RerunRequest>()).returns(json::<Submitted>()),
+        route(Method::POST, "/v1/pipelines", Submit, pipeline::submit,
+            "Queue the stages of a pipeline: all of them, or none")
+            .takes(json::<PipelineRequest>()).returns(json::<Submitted>()),
+        route(Method::POST, "/v1/pipelines/check", Submit, pipeline::check,
+            "Say whether a pipeline would be refused")
+            .takes(json::<PipelineRequest>()),
         route(Method::PATCH, "/v1/batches/{batch}", Submit, control::update,
             "Change the limits of a batch; another's only as an admin")
             .takes(json::<Update>()),

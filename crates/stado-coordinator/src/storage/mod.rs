@@ -3,6 +3,8 @@
 pub(crate) mod activities;
 pub(crate) mod checkpoints;
 pub(crate) mod content;
+#[cfg_attr(not(test), expect(dead_code, reason = "no source is looked up yet"))]
+pub(crate) mod lineage;
 pub(crate) mod retention;
 pub(crate) mod sources;
 pub(crate) mod sweep_rows;

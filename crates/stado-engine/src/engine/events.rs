@@ -34,6 +34,12 @@ impl Engine {
             Event::Probed { batch, failure } => {
                 self.workloads.batches_mut().on_probe(&self.cx, batch, failure);
             }
+            Event::LookedUp(batch, result) => {
+                self.workloads.batches_mut().on_lookup(&self.cx, batch, result);
+            }
+            Event::Outcome(target, counts) => {
+                self.workloads.batches_mut().on_outcome(target, counts);
+            }
             Event::BootFailed { worker, log } => {
                 self.machine_controller().on_script_failure(worker, &log);
             }

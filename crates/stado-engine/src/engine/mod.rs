@@ -3,11 +3,12 @@
 mod events;
 mod requests;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_core::names::Mark;
-use stado_model::{Changes, LiveState, MachineRecord, WorkerId};
+use stado_model::{Changes, LiveState, MachineRecord, Target, WorkerId};
 
 use crate::agents::Agents;
 use crate::call::Answer;
@@ -25,6 +26,8 @@ use crate::workloads::Workloads;
 
 /// For each hundred connected agents, how long heartbeats wait so that they can share one plan.
 const HEARTBEAT_PLAN_DELAY: Duration = Duration::from_millis(30);
+/// How soon another step plans for a batch that became ready after this step's plan.
+const REPLAN_DELAY: Duration = Duration::from_millis(1);
 
 /// What the engine starts from.
 pub struct StoredState {
@@ -120,7 +123,8 @@ impl Engine {
         self.scheduler().enforce_prices();
 
         // 4. Start jobs and rent machines. A batch times out only if this has started none of its
-        // jobs.
+        // jobs. A batch whose prerequisite has just ended can take that one's machine.
+        self.workloads.batches_mut().advance_held(&self.cx);
         let mut awaited = self.scheduler().schedule();
         self.workloads.batches_mut().enforce_queue_timeouts(&self.cx);
         if !self.workloads.is_any_waiting() {
@@ -132,8 +136,12 @@ impl Engine {
         self.scheduler().enforce_budgets();
         self.machine_controller().release_idle(&awaited);
 
-        // 6. Act on all these decisions, and publish the resulting state.
+        // 6. Act on all these decisions, and publish the resulting state. Stages 4 and 5 may have
+        // ended more prerequisites.
         self.machine_controller().make_due_calls();
+        if self.workloads.batches_mut().advance_held(&self.cx) {
+            self.cx.reached(self.cx.now() + REPLAN_DELAY);
+        }
         self.workloads.batches_mut().discard_ended(&self.cx, &mut self.workers);
         self.agents().sync_tunnels();
         self.publish();
@@ -228,6 +236,26 @@ impl Engine {
                 needed.extend(ids.into_iter().map(|id| (provider.clone(), id.to_owned())));
             }
         }
+        needed
+    }
+
+    /// The batches and jobs for which `events` should be preceded by an [`Event::Outcome`]: the
+    /// prerequisites that ended in an earlier step, which only the database remembers. Every
+    /// earlier step must be committed before they are read.
+    pub fn outcomes_needed_for(&self, events: &[Event]) -> BTreeSet<Target> {
+        let arriving = events.iter().filter_map(|event| match event {
+            Event::Request(_, request) => Some(request),
+            _ => None,
+        });
+        let batches = self.workloads.batches();
+        let mut needed = BTreeSet::from_iter(batches.awaited_targets());
+        for request in self.requests.iter().map(|(_, request)| request).chain(arriving) {
+            if let Request::Submit(submissions) = request {
+                let prerequisites = submissions.iter().flat_map(|it| it.spec.prerequisites());
+                needed.extend(prerequisites.map(|it| it.target));
+            }
+        }
+        needed.retain(|target| batches.queue().counts_of(*target).is_none());
         needed
     }
 

@@ -1,9 +1,9 @@
 //! Answers clients' requests.
 
-use stado_model::WorkerId;
+use stado_model::{BatchId, WorkerId};
 
 use super::Engine;
-use crate::event::{Effect, Reply, Request, RequestId};
+use crate::event::{Effect, Reply, Request, RequestId, Submission};
 use crate::reasons::Rejection;
 use crate::scheduler::admit;
 
@@ -28,14 +28,8 @@ impl Engine {
                 self.requests.push((id, request));
                 return Ok(None);
             }
-            Request::Submit(submission) => {
-                // A client can repeat a submit before the first is committed, where it would look.
-                let batches = self.workloads.batches_mut();
-                if let Some(batch) = batches.queue().batch_of_request(&submission.request_key) {
-                    return Ok(Some(Reply::Submitted(batch)));
-                }
-                admit(&self.cx, &self.workers, &submission.spec)?;
-                return Ok(Some(Reply::Submitted(batches.submit(submission, now))));
+            Request::Submit(submissions) => {
+                return Ok(Some(Reply::Submitted(self.submit(submissions)?)));
             }
             Request::Preview(ref submission) => {
                 let preview = self.scheduler().preview(submission);
@@ -64,5 +58,33 @@ impl Engine {
             Request::Token { name, order } => self.users.change_token(&name, order, now)?,
         }
         Ok(Some(Reply::Done))
+    }
+
+    /// Returns the id of the first batch.
+    fn submit(&mut self, submissions: Vec<Submission>) -> Result<BatchId, Rejection> {
+        // A client can repeat a submit before the first is committed, where it would look.
+        let queue = self.workloads.batches().queue();
+        for (position, submission) in (0..).zip(&submissions) {
+            if let Some(batch) = queue.batch_of_request(&submission.request_key) {
+                return Ok(BatchId(batch.0.saturating_sub(position)));
+            }
+        }
+        for submission in &submissions {
+            self.check(submission).map_err(|cause| match &submission.stage {
+                Some(stage) => Rejection::InStage { name: stage.name.clone(), cause: cause.into() },
+                None => cause,
+            })?;
+        }
+        Ok(self.workloads.batches_mut().submit(submissions, self.cx.now()))
+    }
+
+    fn check(&self, submission: &Submission) -> Result<(), Rejection> {
+        // A batch can wait only for earlier ones, so there is never a cycle.
+        let next = self.workloads.batches().queue().next_id();
+        let mut awaited = submission.spec.prerequisites().into_iter().map(|it| it.target.batch());
+        if let Some(unknown) = awaited.find(|id| *id >= next) {
+            return Err(Rejection::UnknownBatch(unknown));
+        }
+        Ok(admit(&self.cx, &self.workers, &submission.spec)?)
     }
 }

@@ -37,7 +37,7 @@ impl MachineController<'_> {
             let is_immediate = is_draining
                 || fails_jobs
                 || record.rental.as_ref().is_some_and(|rental| {
-                    rental.release_when_idle && !self.workloads.is_waiting(rental.workload)
+                    rental.release_when_idle && !self.workloads.expects_work(rental.workload)
                 });
             let timeout =
                 if is_immediate { Duration::ZERO } else { self.cx.policy.limits.idle_timeout };

@@ -95,7 +95,7 @@ impl MachineController<'_> {
             if is_all {
                 policy.rental_vendors().any(|vendor| can_rent(policy, vendor, &batch.spec))
             } else {
-                self.waits_for(batch, machines)
+                !batch.is_held() && self.waits_for(batch, machines)
             }
         });
         let affected = BTreeSet::from_iter(running.chain(waiting.map(|batch| batch.id)));

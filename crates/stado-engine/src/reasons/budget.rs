@@ -1,7 +1,7 @@
 //! The name of a budget, and the command that raises it.
 
 use stado_core::Money;
-use stado_model::WorkloadId;
+use stado_model::{Pipeline, WorkloadId};
 use thiserror::Error;
 
 #[derive(Debug, Clone, PartialEq, Error)]
@@ -16,6 +16,8 @@ pub enum Budget {
     User(String, Money),
     #[error("the budget of {0} ({1})")]
     Workload(WorkloadId, Money),
+    #[error("the budget of the pipeline {} to {} ({limit})", .pipeline.first, .pipeline.last)]
+    Pipeline { pipeline: Pipeline, limit: Money },
     /// The budget of a workload that has ended, whose amount is no longer in memory.
     #[error("the budget of {0}")]
     Ended(WorkloadId),
@@ -34,6 +36,7 @@ impl Budget {
             Self::Monthly(_) => "stado config set budget.monthly".to_owned(),
             Self::User(name, _) => format!("stado token budget {name}"),
             Self::Workload(id, _) | Self::Ended(id) => format!("stado update {id} --budget"),
+            Self::Pipeline { pipeline, .. } => format!("stado update {} --budget", pipeline.first),
             Self::DryRun(_) => "--budget".to_owned(),
         };
         let problem = match self {

@@ -17,6 +17,10 @@ pub enum Rejection {
     Vendor(String),
     #[error("{0} has ended; `stado rerun {0}` runs it again")]
     BatchEnded(BatchId),
+    #[error("there is no batch {0}; `stado status` lists them")]
+    UnknownBatch(BatchId),
+    #[error("stage {name}: {cause}")]
+    InStage { name: String, cause: Box<Rejection> },
     #[error("no host is registered as `{0}`; see `stado fleet ls`")]
     UnknownHost(String),
     #[error(
@@ -42,6 +46,9 @@ pub enum Rejection {
 impl Rejection {
     /// Whether a setting or file must be fixed, as opposed to the request.
     pub fn is_misconfiguration(&self) -> bool {
+        if let Self::InStage { cause, .. } = self {
+            return cause.is_misconfiguration();
+        }
         matches!(self, Self::NotAdmitted(NotAdmitted::NoProvider { objections, .. })
             if objections.iter().any(|it| matches!(it, Objection::Misconfigured(_))))
     }

@@ -12,6 +12,7 @@ use super::admission::{ConfigError, Ineligible, NotAdmitted};
 use super::attempt::Outage;
 use super::budget::Budget;
 use super::join::{bracketed, join, optional};
+use super::prerequisite::{LookupFailure, NamedTarget};
 
 pub(super) const OUTDATED_AGENT: &str = "its agent is of an earlier release";
 
@@ -28,6 +29,12 @@ pub enum WaitReason {
     NoQuotaSection { provider: &'static str, message: String },
     #[error("{}", .0.refusal())]
     Budget(Budget),
+    #[error("it starts when {target} has {}", if *.must_succeed { "succeeded" } else { "ended" })]
+    Prerequisite { target: NamedTarget, must_succeed: bool },
+    #[error("looking up its data")]
+    LookingUp,
+    #[error("its data cannot be looked up, and Stado keeps trying: {0}")]
+    LookupFailed(LookupFailure),
     #[error("--parallel lets {0} run at once")]
     ParallelLimit(u32),
     #[error("{}", .0.pause_message().unwrap_or_default())]
@@ -211,7 +218,12 @@ impl WaitReason {
 
     /// The form in which the reason is stored and sent to clients.
     pub fn to_wait(&self) -> Wait {
-        let kind = if matches!(self, Self::Budget(_)) { WaitKind::Budget } else { WaitKind::Other };
+        let kind = match self {
+            Self::Budget(_) => WaitKind::Budget,
+            Self::Prerequisite { .. } => WaitKind::Dependency,
+            Self::LookingUp | Self::LookupFailed(_) => WaitKind::Lookup,
+            _ => WaitKind::Other,
+        };
         Wait { kind, text: self.to_string() }
     }
 

@@ -1,5 +1,6 @@
 //! Places demand on the hosts and machines that we already have.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use stado_core::{Money, Offer};
 use stado_model::{Node, WorkerId, WorkloadId};
 
 use super::budget::CostEstimate;
-use super::plan::{OpenDemand, Plan};
+use super::plan::{OpenDemand, Plan, share_headroom};
 use crate::allocatable::Allocatable;
 use crate::reasons::Obstacle;
 
@@ -47,6 +48,7 @@ pub(super) enum AllowedUsers<'a> {
 
 /// Who pays for a rented machine, and what it would cost another workload to take it over.
 pub(super) struct Payment {
+    /// As [`OpenDemand::payer`].
     pub payer: Option<WorkloadId>,
     /// Whether the payer has a budget, and therefore shares the machine with no other workload.
     pub is_exclusive: bool,
@@ -59,6 +61,8 @@ pub(super) struct Payment {
 /// A machine serves its owner before other workloads, or a small job would take the large machine
 /// that was rented for a large job. The owner yields to a higher priority. It also yields to an
 /// older workload that needs more GPUs, for which the machine would otherwise never become free.
+///
+/// Of the workers of one size, those that have the workload's data come first.
 pub(super) fn place(plan: &mut Plan, demands: &mut [OpenDemand], mut supplies: Vec<Supply>) {
     supplies.sort_by_key(|supply| (supply.resources.size(), supply.worker));
     let rank = |demand: &OpenDemand| {
@@ -83,9 +87,21 @@ pub(super) fn place(plan: &mut Plan, demands: &mut [OpenDemand], mut supplies: V
     ];
     let mut reserved = BTreeSet::new();
     for is_in_round in rounds {
-        for demand in demands.iter_mut() {
+        for index in 0..demands.len() {
+            let demand = &mut demands[index];
+            if demand.unplaced == 0 {
+                continue;
+            }
             let id = demand.workload;
-            for supply in supplies.iter_mut().filter(|supply| is_in_round(supply, id)) {
+            let mut candidates =
+                Vec::from_iter(supplies.iter_mut().filter(|supply| is_in_round(supply, id)));
+            if !demand.data_holders.is_empty() {
+                candidates.sort_by_key(|supply| {
+                    let pieces = supply.worker.and_then(|it| demand.data_holders.get(&it).copied());
+                    (supply.resources.size(), Reverse(pieces))
+                });
+            }
+            for supply in candidates {
                 if demand.unplaced == 0 {
                     break;
                 }
@@ -97,6 +113,7 @@ pub(super) fn place(plan: &mut Plan, demands: &mut [OpenDemand], mut supplies: V
                     supply.resources.reserve_partly(&demand.spec.need);
                 }
             }
+            share_headroom(demands, index);
         }
     }
 }
@@ -123,7 +140,7 @@ pub(super) fn fill(plan: &mut Plan, demand: &mut OpenDemand, supply: &mut Supply
     let has_placed = demand.unplaced < before;
     if let Some(payment) = &mut supply.payment
         && has_placed
-        && payment.payer.replace(demand.workload) != Some(demand.workload)
+        && payment.payer.replace(demand.payer) != Some(demand.payer)
     {
         payment.is_exclusive = demand.headroom.is_some();
         if let Some((headroom, cost)) = demand.headroom.as_mut().zip(payment.takeover_cost) {
@@ -160,7 +177,7 @@ impl<'a> Supply<'a> {
             image: demand.spec.image.as_deref(),
             users: AllowedUsers::Only(demand.spec.user.as_deref()),
             payment: Some(Payment {
-                payer: Some(demand.workload),
+                payer: Some(demand.payer),
                 is_exclusive: demand.headroom.is_some(),
                 price: offer.price,
                 takeover_cost: None,
@@ -203,6 +220,6 @@ impl Payment {
             None => !(is_busy && self.is_exclusive),
         };
         demand.spec.max_price.is_none_or(is_cheap_enough)
-            && (self.payer == Some(demand.workload) || may_take_over)
+            && (self.payer == Some(demand.payer) || may_take_over)
     }
 }

@@ -58,16 +58,32 @@ pub(super) struct OpenDemand<'a> {
     pub unplaced: u64,
     /// The nodes found so far for the next unit to start.
     pub next_unit: Vec<Node>,
-    /// What is left of the workload's own budget.
+    /// The workload that stands for all those that share its budget.
+    pub payer: WorkloadId,
+    /// What is left of that budget.
     pub headroom: Option<Headroom>,
     /// How long a machine must have left to be given a node.
     pub life_needed: Duration,
     /// The vendors that machines may be rented from.
     pub vendors: Vec<&'static str>,
     pub excluded: BTreeSet<WorkerId>,
+    /// For each worker that has some of the workload's data, how many pieces it has.
+    pub data_holders: BTreeMap<WorkerId, usize>,
     /// Whether any worker, present or expected, suits the workload, however busy it is.
     pub has_supply: bool,
     pub reasons: Vec<WaitReason>,
+}
+
+/// Gives every demand that shares a budget with the one at `index` what that one has left of it.
+pub(super) fn share_headroom(demands: &mut [OpenDemand], index: usize) {
+    let OpenDemand { payer, headroom: Some(headroom), .. } = &demands[index] else { return };
+    if headroom.is_for_pipeline() {
+        let payer = *payer;
+        let headroom = headroom.clone();
+        for demand in demands.iter_mut().filter(|demand| demand.payer == payer) {
+            demand.headroom = Some(headroom.clone());
+        }
+    }
 }
 
 impl OpenDemand<'_> {

@@ -5,7 +5,7 @@
 use super::budget::{Headroom, Runway};
 use super::market::Market;
 use super::placement::{Supply, place};
-use super::plan::{OpenDemand, Plan, Waiting};
+use super::plan::{OpenDemand, Plan, Waiting, share_headroom};
 use super::provisioning::Provisioner;
 
 pub(super) struct Snapshot<'a> {
@@ -25,8 +25,11 @@ pub(super) fn plan(snapshot: Snapshot<'_>) -> Plan {
     place(&mut plan, &mut demands, supplies);
 
     let mut provisioner = Provisioner { markets, shared_headroom, runway, planned: Vec::new() };
-    for mut demand in demands {
-        provisioner.serve(&mut plan, &mut demand);
+    for index in 0..demands.len() {
+        provisioner.serve(&mut plan, &mut demands[index]);
+        share_headroom(&mut demands, index);
+    }
+    for demand in demands {
         let OpenDemand { workload, unplaced, has_supply, reasons, .. } = demand;
         if has_supply || (unplaced > 0 && !plan.undecided.contains(&workload)) {
             plan.has_supply.insert(workload, has_supply);

@@ -23,7 +23,8 @@ impl Scheduler<'_> {
         if !self.collect_quotes(&submission.spec) {
             return None;
         }
-        let draft = self.workloads.batches().queue().draft(submission.clone(), self.cx.now());
+        let queue = self.workloads.batches().queue();
+        let draft = queue.draft(submission.clone(), queue.next_id(), self.cx.now());
         let id = WorkloadId::from(draft.id);
         let placement = draft.spec.placement.unwrap_or(self.cx.policy.placement);
         let by_price = self.ranked_offers(&draft, Placement::Cheapest);

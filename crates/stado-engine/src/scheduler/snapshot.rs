@@ -72,12 +72,14 @@ impl Scheduler<'_> {
             nodes_per_unit: demand.nodes,
             unplaced: demand.count * demand.nodes as u64,
             next_unit: Vec::new(),
+            payer: self.workloads.budget_owner(demand.workload),
             headroom: demand
                 .budget
                 .map(|budget| self.budgets().workload_headroom(demand.workload, budget)),
             life_needed: cx.policy.life_needed(spec.timeout),
             vendors: vendors.map(|vendor| vendor.descriptor.id).collect(),
             excluded: demand.excluded,
+            data_holders: workers.holding_data_of(spec),
             has_supply: awaits_host,
             reasons,
         }
@@ -197,7 +199,7 @@ impl Scheduler<'_> {
     fn payment(&self, record: &MachineRecord) -> Payment {
         let terms = record.payer().and_then(|payer| self.workloads.spending_terms(payer));
         Payment {
-            payer: record.payer(),
+            payer: record.payer().map(|payer| self.workloads.budget_owner(payer)),
             is_exclusive: terms.is_some_and(|terms| terms.budget.is_some()),
             price: record.price,
             takeover_cost: self.budgets().takeover_cost(record),

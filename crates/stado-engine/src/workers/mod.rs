@@ -1,5 +1,6 @@
 //! Workers: the hosts and machines that run an agent, and the connection to each.
 
+mod data;
 mod hosts;
 mod tunnels;
 
@@ -11,6 +12,7 @@ use stado_model::{
     AgentInfo, BatchId, BudgetDeadline, Capacity, HostId, HostRecord, Login, WorkerId,
 };
 
+use self::data::RecentData;
 use crate::context::Context;
 use crate::event::{Effect, LinkId, Order, Tunnel};
 
@@ -47,6 +49,7 @@ pub(crate) struct Worker {
     login: Option<Login>,
     /// The batches whose working folder the agent keeps.
     batches: BTreeSet<BatchId>,
+    data: RecentData,
     disconnected_at: Option<Timestamp>,
     /// How long the agent has been disconnected while its vendor reported the machine as running.
     silence: Duration,
@@ -141,6 +144,7 @@ impl Workers {
             capacity: Some(info.capacity.clone()),
             last_contact_at: Some(cx.now()),
             has_tunnel: worker.has_tunnel,
+            data: std::mem::take(&mut worker.data),
             is_outdated,
             replaced_run: worker.replaced_run.take().filter(|_| is_outdated),
             ..Worker::default()

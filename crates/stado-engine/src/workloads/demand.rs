@@ -38,10 +38,11 @@ pub(crate) struct Waiting<'a> {
 pub(crate) struct SpendingTerms {
     pub budget: Option<Allowance>,
     pub max_price: Option<Money>,
+    /// Whether it has ended, and so has every workload that shares its budget.
     pub has_ended: bool,
 }
 
-/// A workload's own budget.
+/// A workload's own budget, or that of its pipeline.
 pub(crate) struct Allowance {
     pub name: Budget,
     pub limit: Money,

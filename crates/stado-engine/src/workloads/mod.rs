@@ -70,9 +70,10 @@ impl Workloads {
 
 /// What the scheduler needs.
 impl Workloads {
-    /// The workloads that have something to start, whether or not they may start it now.
+    /// The workloads that have something to start, whether or not they may start it now. A batch
+    /// that is held is not among them.
     pub fn waiting(&self) -> impl Iterator<Item = Waiting<'_>> {
-        self.queue().with_queued_jobs().map(|batch| Waiting {
+        self.batches.ready().map(|batch| Waiting {
             workload: batch.id.into(),
             spec: &batch.spec,
             has_reason: batch.waiting.is_some(),
@@ -81,12 +82,6 @@ impl Workloads {
 
     pub fn is_any_waiting(&self) -> bool {
         self.waiting().next().is_some()
-    }
-
-    pub fn is_waiting(&self, id: WorkloadId) -> bool {
-        match id {
-            WorkloadId::Batch(id) => self.queue().has_queued_in(id),
-        }
     }
 
     /// The specs of the workloads that may be placed now.
@@ -165,13 +160,30 @@ impl Workloads {
 
 /// What the machines and the budgets need.
 impl Workloads {
-    /// Returns `None` after the step in which the workload ends, as `spending_terms` does.
+    /// Returns `None` after the step in which the workload ends.
     pub fn spec(&self, id: WorkloadId) -> Option<&BatchSpec> {
         match id {
             WorkloadId::Batch(id) => self.queue().spec(id),
         }
     }
 
+    /// The workload that stands for all those that share a budget with this one.
+    pub fn budget_owner(&self, id: WorkloadId) -> WorkloadId {
+        match id {
+            WorkloadId::Batch(id) => self.batches.budget_owner(id).into(),
+        }
+    }
+
+    /// Whether the workload, or one that continues its work, is about to want a machine.
+    pub fn expects_work(&self, id: WorkloadId) -> bool {
+        match id {
+            WorkloadId::Batch(id) => {
+                self.queue().has_queued_in(id) || self.batches.is_next_stage_imminent(id)
+            }
+        }
+    }
+
+    /// Returns `None` after the step in which the last workload that has this one's budget ends.
     pub fn spending_terms(&self, id: WorkloadId) -> Option<SpendingTerms> {
         match id {
             WorkloadId::Batch(id) => self.batches.spending_terms(id),

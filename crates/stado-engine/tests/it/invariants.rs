@@ -6,12 +6,13 @@ use anyhow::{Context, Result, ensure};
 use stado_core::Money;
 use stado_core::gpu_cloud::LaunchRequest;
 use stado_engine::{Call, Effect, LinkId, Order, Reply};
-use stado_model::{Attempt, Counts, JobSpec, JobState, MachineId, Outcome};
+use stado_model::{Attempt, Batch, Counts, JobSpec, JobState, MachineId, Outcome, Target};
 use stado_sim::{Instance, Status};
 
 use crate::world::World;
 use crate::world::agents::Agent;
 use crate::world::faults::{Condition, SECRETS_DOWN, STORE_DOWN};
+use crate::world::pipelines::{DATA_SIZE, MISSING_VOLUME};
 use crate::world::records::JOBS_READ;
 use crate::world::setup::{FILLS_DISK, WRONG_SETUP};
 use crate::world::vendors::SimVendor;
@@ -36,6 +37,8 @@ const AFTER_EVERY_STEP: &[Invariant] = &[
     only_a_jobs_own_failure_uses_a_retry,
     no_job_fails_for_our_fault_while_a_healthy_machine_exists,
     counts_agree_with_jobs,
+    nothing_is_done_for_a_batch_that_must_wait,
+    a_batch_is_cancelled_exactly_when_it_cannot_start,
     scripts_are_under_4_kb,
 ];
 
@@ -395,6 +398,50 @@ fn counts_agree_with_jobs(world: &World, _: &[Effect]) -> Result<()> {
             batch.id,
             batch.counts
         );
+    }
+    Ok(())
+}
+
+/// For each of the batch's prerequisites, whether it must succeed and the stored counts of its jobs.
+fn prerequisites_of(world: &World, batch: &Batch) -> Vec<(bool, Counts)> {
+    let counts = |target| match target {
+        Target::Batch(id) => world.counts(id),
+        Target::Job(id) => Counts::of_one(world.records.jobs[&id].0.state),
+    };
+    batch.spec.prerequisites().iter().map(|it| (it.must_succeed, counts(it.target))).collect()
+}
+
+/// Nothing is looked up before its prerequisites are met, or rented or started before that is done.
+fn nothing_is_done_for_a_batch_that_must_wait(world: &World, effects: &[Effect]) -> Result<()> {
+    for batch in world.records.batches.values() {
+        let id = batch.id;
+        let are_met = prerequisites_of(world, batch).iter().all(|(must_succeed, counts)| {
+            counts.unfinished() == 0 && (!must_succeed || counts.succeeded == counts.total())
+        });
+        let is_looked_up = |it: &Effect| matches!(it, Effect::LookUp(batch, _) if *batch == id);
+        ensure!(are_met || !effects.iter().any(is_looked_up), "{id} is looked up too soon");
+        let has_data = batch.spec.sources().next().is_none() || batch.spec.need.data == DATA_SIZE;
+        if !are_met || !has_data {
+            let mut machines = world.records.machines.values();
+            ensure!(
+                machines.all(|it| it.payer() != Some(id.into())),
+                "{id} has a machine too soon"
+            );
+            ensure!(batch.next_index == batch.range.first(), "{id} has started too soon");
+        }
+    }
+    Ok(())
+}
+
+fn a_batch_is_cancelled_exactly_when_it_cannot_start(world: &World, _: &[Effect]) -> Result<()> {
+    for batch in world.records.batches.values() {
+        let id = batch.id;
+        let is_impossible = (prerequisites_of(world, batch).iter())
+            .any(|(must_succeed, counts)| *must_succeed && counts.failed + counts.cancelled > 0);
+        ensure!(!is_impossible || batch.counts.unfinished() == 0, "{id} waits in vain");
+        if let Some(reason) = &batch.state.cancel_reason {
+            ensure!(is_impossible || reason.contains(MISSING_VOLUME), "{id} could start: {reason}");
+        }
     }
     Ok(())
 }

@@ -10,21 +10,29 @@ use stado_model::{JobSpec, JobState, Target, Update};
 use crate::disruptions::{DISRUPTIONS, Disruption, OTHER_ACCOUNTS_KEY};
 use crate::seeds;
 use crate::world::faults::DISK_FULL;
-use crate::world::setup::{ACCOUNT, KEY, WRONG_SETUP, cpu_job};
+use crate::world::pipelines::{MISSING_VOLUME, SOURCES_DOWN};
+use crate::world::setup::{
+    ACCOUNT, FAILS_UNTIL, KEY, WRONG_SETUP, cpu_job, with_source, with_variable,
+};
 use crate::world::{World, mins, secs};
 
 const SEEDS: u64 = 20;
 /// Seeds in which a disruption takes effect that does so in none of the first `SEEDS`.
 const RARE_SEEDS: [u64; 4] = [20, 25, 30, 46];
+const PIPELINE_SEEDS: u64 = 8;
+const WAITS_FOR_ENDED: &str = "a new stage waits for a batch that has ended";
 const REPLAYED: u64 = 3;
 const DISRUPTIONS_PER_RUN: usize = 14;
 
 #[test]
 fn seeds_keep_every_invariant_and_replay_exactly() {
     if let Some(seed) = seeds::chosen() {
-        return println!("{}", run_twice(seed).join("\n"));
+        return println!("{}", run_twice(seed, submit).join("\n"));
     }
-    let run = |seed| Summary::of(seed, &if seed < REPLAYED { run_twice(seed) } else { run(seed) });
+    let run = |seed| {
+        let run = if seed < REPLAYED { run_twice } else { run };
+        Summary::of(seed, &run(seed, submit))
+    };
     let summaries = seeds::run_all((0..SEEDS).chain(RARE_SEEDS), run);
     let seeds = summaries.len();
     let sum = |part: fn(&Summary) -> usize| summaries.iter().map(part).sum::<usize>();
@@ -44,6 +52,30 @@ fn seeds_keep_every_invariant_and_replay_exactly() {
         unmet.extend(met.is_empty().then_some(*evidence));
     }
     assert!(unmet.is_empty(), "no seed met {unmet:?}; add some that do to RARE_SEEDS");
+}
+
+#[test]
+fn seeds_with_pipelines_keep_every_invariant_and_replay_exactly() {
+    if let Some(seed) = seeds::chosen() {
+        return println!("{}", run_twice(seed, submit_dependants).join("\n"));
+    }
+    let traces = seeds::run_all(0..PIPELINE_SEEDS, |seed| {
+        let run = if seed == 0 { run_twice } else { run };
+        run(seed, submit_dependants)
+    });
+    for evidence in [
+        "is looked up: Ok",
+        SOURCES_DOWN,
+        "is cancelled its data cannot be used",
+        "to succeed, and that failed",
+        "to succeed, and that was cancelled",
+        WAITS_FOR_ENDED,
+    ] {
+        assert!(
+            traces.iter().flatten().any(|it| it.contains(evidence)),
+            "no seed met `{evidence}`"
+        );
+    }
 }
 
 /// The summary of one trace.
@@ -72,15 +104,15 @@ impl Summary {
     }
 }
 
-fn run_twice(seed: u64) -> Vec<String> {
-    let first = run(seed);
-    let second = run(seed);
+fn run_twice(seed: u64, submit: fn(&mut World)) -> Vec<String> {
+    let first = run(seed, submit);
+    let second = run(seed, submit);
     let difference = first.iter().zip(&second).find(|(one, other)| one != other);
     assert_eq!((difference, first.len()), (None, second.len()), "seed {seed} does not replay");
     first
 }
 
-fn run(seed: u64) -> Vec<String> {
+fn run(seed: u64, submit: fn(&mut World)) -> Vec<String> {
     let mut world = World::seeded(seed);
     world.enable_acme_restarts();
     world.policy.tick = secs(30);
@@ -118,7 +150,8 @@ fn run(seed: u64) -> Vec<String> {
         // The invariants check that no healthy machine was left for these.
         let reason = job.reason.as_deref().unwrap_or_default();
         let had_nowhere_to_run = reason.starts_with("setup failed") || reason == DISK_FULL;
-        assert!(job.failure_counts.losses == 5 || had_nowhere_to_run, "{job:?} failed too soon");
+        let has_run_out = job.failure_counts.losses == 5 || job.failure_counts.failures > 0;
+        assert!(has_run_out || had_nowhere_to_run, "{job:?} failed too soon");
     }
     std::mem::take(&mut world.trace.lines)
 }
@@ -160,6 +193,41 @@ fn visit_both_accounts(world: &mut World) {
 }
 
 fn submit(world: &mut World) {
+    let spec = random_job(world);
+    let jobs = world.rng.u32(1..=4);
+    let submission = world.submission(spec, jobs);
+    world.send(submission);
+}
+
+/// Submits a pipeline whose stages may also wait for earlier batches and jobs, ended or not.
+fn submit_dependants(world: &mut World) {
+    let stages = world.random_stages(|world| {
+        let mut spec = random_job(world);
+        let earlier = world.rng.choice(world.records.jobs.keys()).copied();
+        let batch = earlier.map(|job| Target::Batch(job.batch));
+        match world.rng.u8(0..12) {
+            0 => spec.after.extend(batch),
+            1 => spec.after_any.extend(batch),
+            2 => spec.after.extend(earlier.map(Target::Job)),
+            3 => spec.after_any.extend(earlier.map(Target::Job)),
+            4 => spec = with_variable(FAILS_UNTIL, "9", spec),
+            5 => spec = with_source(MISSING_VOLUME, spec),
+            _ => {}
+        }
+        if spec.prerequisites().iter().any(|it| world.counts(it.target.batch()).unfinished() == 0) {
+            world.trace.note(WAITS_FOR_ENDED);
+        }
+        spec
+    });
+    let pipeline = world.pipeline(stages, None);
+    world.send(pipeline);
+    if world.rng.bool() {
+        world.faults.sources_are_down = true;
+        world.after(mins(3), |world| world.faults.sources_are_down = false);
+    }
+}
+
+fn random_job(world: &mut World) -> JobSpec {
     let rng = &mut world.rng;
     let mut need = Need::default();
     let sizes = [(0, 0), (24, 1), (24, 1), (48, 1), (80, 1), (141, 1), (141, 4)];
@@ -167,13 +235,10 @@ fn submit(world: &mut World) {
     need.gpu = (count > 0).then(|| GpuNeed::new(None, Size::gib(gib), count));
     let at_bolt = (24..=48).contains(&gib) && rng.bool();
     need.spot = at_bolt && rng.bool();
-    let spec = JobSpec {
+    JobSpec {
         need,
         provider: at_bolt.then(|| "bolt".to_owned()),
         release_when_idle: rng.bool(),
         ..cpu_job(secs(rng.choice([0, 5, 30, 90, 150, 300]).unwrap()))
-    };
-    let jobs = rng.u32(1..=4);
-    let submission = world.submission(spec, jobs);
-    world.send(submission);
+    }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use stado_core::{GpuNeed, Metering, Money, Size};
 use stado_engine::Request;
-use stado_model::{BatchLimits, JobSpec, Placement, ReleaseKind, Target};
+use stado_model::{BatchId, BatchLimits, JobSpec, Placement, ReleaseKind, Target};
 use stado_sim::Fault;
 
 use crate::seeds;
@@ -26,6 +26,16 @@ struct Run {
 
 #[test]
 fn the_budget_holds_and_the_ledger_agrees_with_the_bill() {
+    check(run, 0.8);
+}
+
+#[test]
+fn a_pipelines_budget_holds_for_all_of_its_stages_together() {
+    check(run_pipeline, 0.6);
+}
+
+/// Of the budgets that run out, half must be spent to more than `min_share`.
+fn check(run: fn(u64) -> Run, min_share: f64) {
     if let Some(seed) = seeds::chosen() {
         run(seed);
         return;
@@ -42,29 +52,60 @@ fn the_budget_holds_and_the_ledger_agrees_with_the_bill() {
     println!("ran out, stopped a job, lost a machine: {counts:?}; billed {median:.3} to {most:.3}");
     // A budget that held by renting nothing would prove nothing.
     let is_common = |count: &usize| count * 5 >= runs.len() * 2;
-    assert!(counts.iter().all(is_common) && median > 0.8, "{counts:?} {median}");
+    assert!(counts.iter().all(is_common) && median > min_share, "{counts:?} {median}");
 }
 
 fn run(seed: u64) -> Run {
-    let mut world = World::seeded(seed);
-    world.policy.tick = secs(45);
-    for provider in ["acme", "bolt"] {
-        randomise_vendor(&mut world, provider);
-    }
+    let mut world = random_world(seed);
     let budget = Money::cents(world.rng.u64(100..=1200));
     let mut limits = BatchLimits::default();
     let budgets = &mut world.policy.budgets;
     *[&mut limits.budget, &mut budgets.daily, &mut budgets.monthly][seed as usize % 3] =
         Some(budget);
 
+    let spec = random_job(&mut world);
+    let jobs = world.rng.u32(4..=20);
+    let batch = world.submit_with_limits(spec, jobs, limits);
+    spend(world, budget, &[batch])
+}
+
+fn run_pipeline(seed: u64) -> Run {
+    let mut world = random_world(seed);
+    let budget = Money::cents(world.rng.u64(100..=1200));
+    let stages = world.random_stages(|world| JobSpec {
+        release_when_idle: world.rng.bool(),
+        ..random_job(world)
+    });
+    let batches = Vec::from_iter((1..=stages.len() as u32).map(BatchId));
+    let pipeline = world.pipeline(stages, Some(budget));
+    world.request(pipeline).unwrap();
+    // What the stages that have ended have spent must survive a restart.
+    let delay = secs(world.rng.u64(600..=6000));
+    world.after(delay, |world| world.crash(secs(5)));
+    spend(world, budget, &batches)
+}
+
+fn random_world(seed: u64) -> World {
+    let mut world = World::seeded(seed);
+    world.policy.tick = secs(45);
+    for provider in ["acme", "bolt"] {
+        randomise_vendor(&mut world, provider);
+    }
+    world
+}
+
+fn random_job(world: &mut World) -> JobSpec {
     let rng = &mut world.rng;
     let mut spec = JobSpec {
         placement: rng.choice([Placement::Ladder, Placement::Cheapest]),
         ..gpu_job(secs(rng.u64(600..=3000)))
     };
     spec.need.gpu = Some(GpuNeed::new(None, Size::gib(rng.choice([24, 24, 48]).unwrap()), 1));
-    let jobs = rng.u32(4..=20);
-    let batch = world.submit_with_limits(spec, jobs, limits);
+    spec
+}
+
+/// Lets `batches` run until they end or `budget` pays for no more.
+fn spend(mut world: World, budget: Money, batches: &[BatchId]) -> Run {
     for _ in 0..3 {
         let delay = secs(world.rng.u64(0..=1500));
         world.after(delay, disrupt);
@@ -73,18 +114,29 @@ fn run(seed: u64) -> Run {
     let start = world.now();
     world.until(|world| {
         assert!(world.bill() <= budget, "{} is billed, under a budget of {budget}", world.bill());
-        let is_stuck = world.waiting(batch).contains("budget") && world.since(start) > mins(1);
+        let is_done = |batch: &BatchId| {
+            let is_stuck =
+                ["budget", "it starts when"].map(|it| world.waiting(*batch).contains(it));
+            world.counts(*batch).unfinished() == 0
+                || (is_stuck.contains(&true) && world.since(start) > mins(1))
+        };
         world.records.machines.values().all(|machine| !machine.is_unreleased())
-            && (world.counts(batch).unfinished() == 0 || is_stuck)
+            && batches.iter().all(is_done)
     });
-    let ran_out = world.counts(batch).unfinished() > 0;
-    world.request(Request::Cancel(Target::Batch(batch))).unwrap();
+    let ran_out = batches.iter().any(|batch| world.counts(*batch).unfinished() > 0);
+    for batch in batches.iter().rev() {
+        while !world.records.batches[batch].cancelled && world.counts(*batch).unfinished() > 0 {
+            world.send(Request::Cancel(Target::Batch(*batch)));
+            world.wait(secs(1));
+        }
+    }
     world.finish();
 
     let bill = world.bill();
     let ledger = world.ledger(None).total();
     assert!(bill <= budget && ledger <= budget.as_dollars() + 1e-4, "{bill}, {ledger}, {budget}");
-    assert!((ledger - world.ledger(Some(batch)).total()).abs() < 1e-9);
+    let charged: f64 = batches.iter().map(|batch| world.ledger(Some(*batch)).total()).sum();
+    assert!((ledger - charged).abs() < 1e-9);
     let over = ledger - bill.as_dollars();
     let allowed = allowance(&world).as_dollars();
     assert!((-1e-4..=allowed).contains(&over), "the ledger is {over} over, and may be {allowed}");

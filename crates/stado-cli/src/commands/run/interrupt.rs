@@ -1,15 +1,19 @@
 //! Handles signals during `run` by cancelling or detaching, and releases machines under `--rm`.
 
+use std::ops::RangeInclusive;
 use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use serde_json::json;
-use stado_client::{Session, routes};
-use stado_model::BatchId;
+use stado_client::Session;
+use stado_model::{BatchId, MachineId, Pipeline};
+use stado_protocol::ApiError;
 use tokio::time::sleep;
 
+use crate::commands::cancel::cancel_stages;
 use crate::context::Context;
+use crate::jobs::follow::Follower;
 use crate::jobs::{describe, unattended};
 use crate::signals::{Signals, StopSignal};
 use crate::{input, output};
@@ -21,7 +25,8 @@ const RELEASE_DELAY: Duration = Duration::from_secs(2);
 pub struct InterruptHandler<'a> {
     context: &'a Context,
     session: &'a Session,
-    batch: BatchId,
+    /// One batch, or the stages of a pipeline.
+    batches: Pipeline,
     /// `--rm`: whether to release the machines afterwards.
     rm: bool,
     pub cancelled_by: Option<StopSignal>,
@@ -37,17 +42,53 @@ enum Choice {
 }
 
 impl<'a> InterruptHandler<'a> {
-    pub fn new(context: &'a Context, session: &'a Session, batch: BatchId, rm: bool) -> Self {
-        Self { context, session, batch, rm, cancelled_by: None, is_urgent: false }
+    pub fn new(
+        context: &'a Context,
+        session: &'a Session,
+        batches: RangeInclusive<BatchId>,
+        rm: bool,
+    ) -> Self {
+        let batches = Pipeline { first: *batches.start(), last: *batches.end() };
+        Self { context, session, batches, rm, cancelled_by: None, is_urgent: false }
+    }
+
+    /// Prints the follower's logs until its batch has ended. Returns the exit code if `run` should
+    /// exit now.
+    pub async fn follow(
+        &mut self,
+        follower: &mut Follower<'_>,
+        signals: &mut Signals,
+    ) -> Result<Option<u8>> {
+        let Pipeline { first, last } = self.batches;
+        let flag = if first < last { " --pipeline" } else { "" };
+        let cannot_follow = format!(
+            "cannot follow {}, which continues until `stado cancel {last}{flag}`",
+            self.subject()
+        );
+        loop {
+            let signal = tokio::select! {
+                ended = follower.print_logs(true) => {
+                    return ended.map(|()| None).context(cannot_follow);
+                }
+                signal = self.next_signal(signals) => signal,
+            };
+            follower.progress.clear();
+            if let Some(code) = self.handle(signal, signals, |line| follower.note(line)).await? {
+                return Ok(Some(code));
+            }
+        }
     }
 
     /// Waits for the next signal. Meanwhile, after an urgent cancel, it releases the machines.
-    pub async fn next_signal(&self, signals: &mut Signals) -> StopSignal {
+    async fn next_signal(&self, signals: &mut Signals) -> StopSignal {
         let release_if_urgent = async {
             if self.rm && self.is_urgent {
                 sleep(RELEASE_DELAY).await;
-                if let Err(error) = self.session.release_machines(self.batch).await {
-                    output::warn(format!("cannot release the machines of {}: {error}", self.batch));
+                if let Err(error) = self.release_machines().await {
+                    output::warn(format!(
+                        "cannot release the machines of {}: {error}",
+                        self.subject()
+                    ));
                 }
             }
             std::future::pending().await
@@ -59,27 +100,28 @@ impl<'a> InterruptHandler<'a> {
     }
 
     /// Cancels or detaches. Returns the exit code if `run` should exit now.
-    pub async fn handle(
+    async fn handle(
         &mut self,
         signal: StopSignal,
         signals: &mut Signals,
         mut note: impl FnMut(String),
     ) -> Result<Option<u8>> {
-        let batch = self.batch;
+        let batch = self.batches.last;
+        let subject = self.subject();
         let is_second = self.cancelled_by.is_some();
         let choice = if is_second { Choice::Detach } else { self.choose(signal, signals).await };
         if choice != Choice::Detach {
-            self.session.call(routes::CANCEL.at(batch), &()).await?;
-            note(format!("Cancelling {batch}."));
+            cancel_stages(self.session, self.batches).await?;
+            note(format!("Cancelling {subject}."));
             self.cancelled_by = Some(signal);
             self.is_urgent = choice == Choice::CancelUrgently;
             return Ok(None);
         }
         if self.rm && self.is_urgent {
-            self.session.release_machines(self.batch).await?;
+            self.release_machines().await?;
         }
         let state = if is_second { "is being cancelled" } else { "continues" };
-        note(format!("Detached; {batch} {state}. See `stado status {batch}`."));
+        note(format!("Detached; {subject} {state}. See `stado status {batch}`."));
         unattended::warn_about_sleep(self.context, self.session, batch).await;
         self.context.report(&json!({"batch": batch, "detached": true}), String::new)?;
         Ok(Some(signal as u8))
@@ -93,8 +135,7 @@ impl<'a> InterruptHandler<'a> {
         fetch: impl Future<Output = Result<T>>,
         signals: &mut Signals,
     ) -> Result<Result<T, StopSignal>> {
-        let machines =
-            if self.rm { self.session.release_machines(self.batch).await } else { Ok(Vec::new()) };
+        let machines = if self.rm { self.release_machines().await } else { Ok(Vec::new()) };
         let mut signal_count = usize::from(self.cancelled_by.is_some());
         let fetched = tokio::select! {
             fetched = fetch => fetched.map(Ok),
@@ -120,12 +161,26 @@ impl<'a> InterruptHandler<'a> {
         fetched
     }
 
+    async fn release_machines(&self) -> Result<Vec<MachineId>, ApiError> {
+        let mut machines = Vec::new();
+        for batch in self.batches.ids() {
+            machines.extend(self.session.release_machines(batch).await?);
+        }
+        Ok(machines)
+    }
+
+    fn subject(&self) -> String {
+        let Pipeline { first, last } = self.batches;
+        if first < last { format!("the pipeline {first} to {last}") } else { last.to_string() }
+    }
+
     /// Without a terminal, an interrupt cancels, because nobody is there to stop the bill later.
     async fn choose(&self, signal: StopSignal, signals: &mut Signals) -> Choice {
         if signal == StopSignal::Terminate {
             return Choice::CancelUrgently;
         }
-        let question = format!("\nCancel {}, or detach and leave it running? [C/d]", self.batch);
+        let question =
+            format!("\nCancel {}, or detach and leave it running? [C/d]", self.subject());
         // Ask again after any other answer. "No" must not select the default, which ends the job.
         let answer = async {
             loop {

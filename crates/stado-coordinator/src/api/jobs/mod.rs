@@ -9,8 +9,11 @@ use stado_store::Store;
 use crate::http_error::HttpError;
 
 pub(super) mod control;
+mod drafts;
 pub(super) mod files;
+pub(super) mod pipeline;
 pub(super) mod rerun;
+mod rerun_scope;
 pub(super) mod status;
 pub(super) mod submit;
 pub(super) mod uploads;

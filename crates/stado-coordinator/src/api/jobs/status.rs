@@ -12,7 +12,7 @@ use stado_model::{
     Activity, Attempt, AttemptId, Batch, BatchId, Counts, Job, JobId, JobState, Target,
 };
 use stado_protocol::{
-    AttemptStatus, BatchStatus, JobStatus, Page, ProviderStatus, ResultNotes, Status,
+    AttemptStatus, BatchStatus, JobStatus, Page, ProviderStatus, ResultNotes, StageStatus, Status,
 };
 
 use super::{chunks, find_batch};
@@ -72,14 +72,32 @@ pub async fn status(
     let jobs = job_statuses(&records, &batch, indexes, detail).await?;
     let mut counts = batch.counts;
     if let (Target::Job(_), [job]) = (target, &jobs[..]) {
-        counts = Counts::default();
-        *counts.get_mut(job.state) = 1;
+        counts = Counts::of_one(job.state);
     }
     let mut status = status_of(&records, counts, jobs, vec![batch]).await?;
     if detail.costs != Some(false) {
         add_failed_machines(&records, target.batch(), &mut status).await?;
+        add_stages(&records, &mut status).await?;
     }
     Ok(status)
+}
+
+async fn add_stages(records: &Records, status: &mut Status) -> Result<(), HttpError> {
+    let Some(batch) = status.batches.first_mut() else { return Ok(()) };
+    let Some(pipeline) = batch.pipeline else { return Ok(()) };
+    let stages = records.store.stages(pipeline).await?;
+    batch.budget_usd = current_budget(&stages).map(Money::as_dollars);
+    status.stages.extend(stages.iter().filter_map(|stage| {
+        let name = stage.stage_name()?.to_owned();
+        Some(StageStatus { name, batch: stage.id, counts: stage.counts })
+    }));
+    Ok(())
+}
+
+/// The budget of a pipeline. An update does not reach the stages that have already ended.
+pub(super) fn current_budget(stages: &[Batch]) -> Option<Money> {
+    let last = stages.iter().max_by_key(|stage| (stage.counts.unfinished(), stage.state.ended_at));
+    last?.state.limits.budget
 }
 
 pub async fn notable(records: Records, Path(target): Path<Target>) -> JsonResult<Status> {
@@ -157,11 +175,42 @@ async fn status_of(
     jobs: Vec<JobStatus>,
     batches: Vec<Batch>,
 ) -> JsonResult<Status> {
-    let batches = batches.into_iter().map(|batch| BatchStatus {
+    let machines = store.open_machines().await?.into_iter().filter(|record| record.is_unreleased());
+    let providers = store.providers().await?.into_iter();
+    let commit_error = commit_error.borrow().clone();
+    Ok(Json(Status {
+        stalled: commit_error,
+        counts,
+        queue: store.controls().await?.queue,
+        jobs,
+        batches: batches.into_iter().map(batch_status).collect(),
+        stages: Vec::new(),
+        machines: machines.map(Into::into).collect(),
+        failed_machines: Vec::new(),
+        providers: providers
+            .filter_map(|record| Some(ProviderStatus { error: record.error?, provider: record.id }))
+            .collect(),
+    }))
+}
+
+fn batch_status(batch: Batch) -> BatchStatus {
+    let inputs =
+        BTreeSet::from_iter(batch.spec.inputs.keys().chain(batch.spec.input_sources.keys()));
+    let (after, after_any): (Vec<_>, Vec<_>) =
+        batch.spec.prerequisites().into_iter().partition(|it| it.must_succeed);
+    BatchStatus {
         id: batch.id,
         lineage: batch.lineage(),
         source: batch.spec.source.clone(),
-        inputs: batch.spec.inputs.keys().cloned().collect(),
+        inputs: inputs.into_iter().cloned().collect(),
+        input_sources: batch.spec.input_sources.clone(),
+        mounts: batch.spec.mounts.iter().map(|it| (it.path.clone(), it.source.clone())).collect(),
+        output_to: batch.spec.output_to.clone(),
+        stage: batch.stage_name().map(str::to_owned),
+        pipeline: batch.pipeline(),
+        after: after.iter().map(|it| it.target).collect(),
+        after_any: after_any.iter().map(|it| it.target).collect(),
+        cancel_reason: batch.state.cancel_reason.clone(),
         checkpoint_dir: batch.spec.checkpoint.clone(),
         discard: batch.discard_patterns(),
         user: batch.spec.user.clone(),
@@ -182,22 +231,7 @@ async fn status_of(
         keep_on_failure: batch.spec.keep_on_failure,
         paused: batch.state.is_paused,
         timed_out: batch.state.has_given_up,
-    });
-    let machines = store.open_machines().await?.into_iter().filter(|record| record.is_unreleased());
-    let providers = store.providers().await?.into_iter();
-    let commit_error = commit_error.borrow().clone();
-    Ok(Json(Status {
-        stalled: commit_error,
-        counts,
-        queue: store.controls().await?.queue,
-        jobs,
-        batches: batches.collect(),
-        machines: machines.map(Into::into).collect(),
-        failed_machines: Vec::new(),
-        providers: providers
-            .filter_map(|record| Some(ProviderStatus { error: record.error?, provider: record.id }))
-            .collect(),
-    }))
+    }
 }
 
 async fn job_statuses(

@@ -5,7 +5,11 @@ use std::time::Duration;
 
 use stado_content::{Discard, check_input_name};
 use stado_core::Money;
-use stado_model::{Axis, BatchLimits, BatchState, Command, IndexRange, JobSpec, Update};
+use stado_engine::Reference;
+use stado_model::{
+    Axis, BatchLimits, BatchState, Command, IndexRange, JobSpec, MountError, ReferenceKind, Update,
+    check_mount_paths,
+};
 use stado_protocol::link::AGENT_VARIABLES;
 use stado_protocol::{ApiError, MAX_DURATION, SubmitRequest};
 
@@ -14,6 +18,7 @@ use crate::Result;
 /// The key is indexed, and PostgreSQL refuses to index long text.
 const MAX_REQUEST_KEY_BYTES: usize = 128;
 const MAX_SECRETS: usize = 256;
+const MAX_PREREQUISITES: usize = 256;
 const MAX_QUEUE_TIMEOUT: Duration = Duration::from_hours(24 * 365);
 
 fn is_within(duration: Option<Duration>, max: Duration) -> bool {
@@ -28,15 +33,23 @@ fn is_variable_name(name: &str) -> bool {
     !name.is_empty() && !name.contains(['=', '\0'])
 }
 
+pub(super) fn request_key(key: &str) -> Result<()> {
+    let is_visible = key.bytes().all(|byte| byte.is_ascii_graphic());
+    if is_visible && (1..=MAX_REQUEST_KEY_BYTES).contains(&key.len()) {
+        return Ok(());
+    }
+    Err(ApiError::refused(format!(
+        "request_key must be 1 to {MAX_REQUEST_KEY_BYTES} visible ASCII characters"
+    )))
+}
+
 pub(super) fn submission(request: &SubmitRequest) -> Result<()> {
     let SubmitRequest { spec, range, request_key: key, .. } = request;
     limits(request.limits)?;
     let picked = spec.sweep.picks.as_ref().and_then(|picks| IndexRange::new(1, picks.rows));
     let all = picked.or(spec.sweep.combinations().map_err(ApiError::refused)?);
-    let is_visible = key.bytes().all(|byte| byte.is_ascii_graphic());
-    let problem: &str = if !is_visible || !(1..=MAX_REQUEST_KEY_BYTES).contains(&key.len()) {
-        &format!("request_key must be 1 to {MAX_REQUEST_KEY_BYTES} visible ASCII characters")
-    } else if spec.secrets.len() + request.secrets.0.len() > MAX_SECRETS {
+    request_key(key)?;
+    let problem: &str = if spec.secrets.len() + request.secrets.0.len() > MAX_SECRETS {
         &format!("a job may have {MAX_SECRETS} secrets at most")
     } else if all.is_some_and(|all| range.first() < all.first() || range.last() > all.last()) {
         "the jobs asked for are not those of the sweep"
@@ -129,13 +142,43 @@ fn grid(SubmitRequest { spec, secrets, .. }: &SubmitRequest) -> Result<()> {
     Ok(())
 }
 
+/// Checks the inputs, the mounts and the prerequisites, with those that `references` will add.
+/// The mounts' paths must be normalised.
+pub(super) fn data(spec: &JobSpec, references: &[Reference]) -> Result<()> {
+    let mut names = Vec::from_iter(spec.inputs.keys().chain(spec.input_sources.keys()));
+    let mut paths = Vec::from_iter(spec.mounts.iter().map(|mount| mount.path.as_str()));
+    for reference in references {
+        match &reference.kind {
+            ReferenceKind::Input(name) => names.push(name),
+            ReferenceKind::Mount(path) => paths.push(path),
+            ReferenceKind::After | ReferenceKind::AfterAny => {}
+        }
+    }
+    names.iter().try_for_each(|name| check_input_name(name)).map_err(ApiError::refused)?;
+    check_mount_paths(&paths, spec.checkpoint.as_deref()).map_err(mount_refusal)?;
+    let mut seen = BTreeSet::new();
+    let problem = if let Some(name) = names.iter().find(|name| !seen.insert(**name)) {
+        format!("--input {name}: the name is given twice; keep one")
+    } else if let Some(url) = spec.output_to.as_ref().filter(|url| !url.is_bucket()) {
+        format!("--output-to: {url} is not in a bucket; write s3://, gs:// or az:// and a folder")
+    } else if spec.prerequisites().len() + references.len() > MAX_PREREQUISITES {
+        format!("a batch may wait for {MAX_PREREQUISITES} batches and jobs at most")
+    } else {
+        return Ok(());
+    };
+    Err(ApiError::refused(problem))
+}
+
+pub(super) fn mount_refusal(error: MountError) -> ApiError {
+    ApiError::refused(format!("--mount: {error}"))
+}
+
 pub(super) fn spec(spec: &JobSpec) -> Result<()> {
     let words = match &spec.command {
         Command::Shell(line) => std::slice::from_ref(line),
         Command::Argv(words) => words,
     };
     Discard::new(&spec.discard).map_err(ApiError::refused)?;
-    spec.inputs.keys().try_for_each(|name| check_input_name(name)).map_err(ApiError::refused)?;
     let variables = || spec.env.iter().chain(&spec.host_env);
     let is_image = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_graphic());
     let problem = if words.first().is_none_or(|first| first.trim().is_empty()) {

@@ -57,6 +57,10 @@ impl Headroom {
         }
     }
 
+    pub fn is_for_pipeline(&self) -> bool {
+        matches!(self.budget, Budget::Pipeline { .. })
+    }
+
     pub fn covers(&self, cost: CostEstimate) -> bool {
         let needed = match self.basis {
             Basis::HourlyRate => cost.hourly,

@@ -2,8 +2,8 @@
 //!
 //! A workload pays for the machines that were rented for it, or that it last started a job on. A
 //! workload with a budget never shares a machine at the same time with another, so that sum is all
-//! that the ledger charges it. A machine runs only one user's jobs, so a user pays for whole
-//! machines.
+//! that the ledger charges it. The stages of a pipeline count as one workload here. A machine runs
+//! only one user's jobs, so a user pays for whole machines.
 
 mod account;
 mod enforcement;
@@ -60,7 +60,8 @@ impl<'a> Budgets<'a> {
     }
 
     pub fn workload_headroom(&self, workload: WorkloadId, budget: Allowance) -> Headroom {
-        let machines = self.machines.unreleased().filter(|record| record.payer() == Some(workload));
+        let owner = Some(self.workloads.budget_owner(workload));
+        let machines = self.machines.unreleased().filter(|it| self.budget_owner(it) == owner);
         self.headroom(self.workload_account(budget, machines.collect()))
     }
 
@@ -70,6 +71,10 @@ impl<'a> Budgets<'a> {
         let now = self.cx.now();
         let cost_over = |time| bill.through(now + time).saturating_sub(bill.accrued(now));
         Some(CostEstimate::new(bill.rate, self.runway(), cost_over))
+    }
+
+    fn budget_owner(&self, record: &MachineRecord) -> Option<WorkloadId> {
+        record.payer().map(|payer| self.workloads.budget_owner(payer))
     }
 
     fn headroom(&self, account: Account) -> Headroom {
@@ -106,7 +111,7 @@ impl<'a> Budgets<'a> {
     fn workload_accounts(&self) -> Vec<Account<'a>> {
         let mut by_payer = BTreeMap::<WorkloadId, Vec<&MachineRecord>>::new();
         for record in self.machines.unreleased() {
-            if let Some(payer) = record.payer() {
+            if let Some(payer) = self.budget_owner(record) {
                 by_payer.entry(payer).or_default().push(record);
             }
         }

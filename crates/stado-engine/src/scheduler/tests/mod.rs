@@ -54,6 +54,8 @@ fn plan_for(fleet: Fleet) -> Plan {
         next_unit: Vec::new(),
         priority: 0,
         placement: Placement::Ladder,
+        payer: BatchId(batch).into(),
+        data_holders: BTreeMap::new(),
         headroom: None,
         life_needed: Duration::from_hours(1),
         vendors: fleet.vendors.iter().map(|(id, _)| *id).collect(),

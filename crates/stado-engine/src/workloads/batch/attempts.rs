@@ -64,6 +64,7 @@ impl Batches {
         let attempt = self.queue.attempt(id)?;
         for worker in attempt.workers() {
             workers.add_batch(worker, batch);
+            workers.add_data(worker, batch, self.queue.spec(batch)?);
             self.send_start(cx, workers, worker, attempt);
         }
         Some(id)
@@ -100,6 +101,9 @@ impl Batches {
         }
         for &attempt in &assigned {
             workers.add_batch(id, attempt.job.batch);
+            if let Some(spec) = self.queue.spec(attempt.job.batch) {
+                workers.add_data(id, attempt.job.batch, spec);
+            }
             let Some(record) = self.queue.attempt(attempt) else { continue };
             if reported.contains(&attempt) {
                 if record.is_told_to_stop() {

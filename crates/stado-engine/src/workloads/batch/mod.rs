@@ -2,6 +2,7 @@
 
 mod attempts;
 mod health;
+mod held;
 mod outages;
 mod prefetch;
 mod queue;
@@ -11,9 +12,12 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use stado_core::Money;
-use stado_model::{Batch, BatchId, Changes, LiveState, Target, Update, WorkerId};
+use stado_model::{
+    Batch, BatchId, BatchState, Change, Changes, LiveState, Target, Update, WorkerId,
+};
 
 use self::health::BatchHealth;
+use self::held::Held;
 use self::outages::Outages;
 use self::prefetch::RecentSuccesses;
 pub(crate) use self::queue::Queue;
@@ -27,6 +31,7 @@ use crate::workers::Workers;
 pub(crate) struct Batches {
     queue: Queue,
     health: BTreeMap<BatchId, BatchHealth>,
+    held: Held,
     outages: Outages,
     /// For each host, the jobs that it has just finished.
     successes: BTreeMap<WorkerId, RecentSuccesses>,
@@ -35,17 +40,29 @@ pub(crate) struct Batches {
 /// Clients' requests.
 impl Batches {
     pub(super) fn new(live: &mut LiveState) -> Self {
-        Self { queue: Queue::new(live), ..Self::default() }
+        let mut held = Held::default();
+        for batch in &live.batches {
+            held.add(batch);
+        }
+        Self { queue: Queue::new(live), held, ..Self::default() }
     }
 
     pub fn queue(&self) -> &Queue {
         &self.queue
     }
 
-    pub fn submit(&mut self, submission: Submission, now: Timestamp) -> BatchId {
-        self.queue.submit(submission, now)
+    /// Returns the id of the first batch.
+    pub fn submit(&mut self, submissions: Vec<Submission>, now: Timestamp) -> BatchId {
+        let first = self.queue.next_id();
+        for submission in submissions {
+            let batch = self.queue.draft(submission, first, now);
+            self.held.add(&batch);
+            self.queue.insert(batch);
+        }
+        first
     }
 
+    /// A pipeline's budget can be changed through any stage, even one that has ended.
     pub fn update(
         &mut self,
         cx: &Context,
@@ -53,7 +70,14 @@ impl Batches {
         id: BatchId,
         update: Update,
     ) -> Result<(), Rejection> {
-        self.queue.batch(id).ok_or(Rejection::BatchEnded(id))?;
+        let is_only_budget = update == Update { budget: update.budget, ..Update::default() };
+        let is_for_pipeline = is_only_budget && self.queue.pipeline_of(id).is_some();
+        if self.queue.batch(id).is_none() && !is_for_pipeline {
+            return Err(Rejection::BatchEnded(id));
+        }
+        if update.budget != Change::Keep {
+            self.change_budget(id, |state| update.budget.apply_to(&mut state.limits.budget));
+        }
         let adds_patterns = !update.discard.is_empty();
         if update.resume {
             self.forget_failures(id);
@@ -97,6 +121,13 @@ impl Batches {
         self.queue.collect_changes(changes, now);
     }
 
+    /// Applies `change` to every batch that has the budget of `id`.
+    fn change_budget(&mut self, id: BatchId, change: impl Fn(&mut BatchState)) {
+        for holder in Vec::from_iter(self.queue.budget_holders(id).map(|batch| batch.id)) {
+            self.queue.change_state(holder, &change);
+        }
+    }
+
     fn forget_failures(&mut self, id: BatchId) {
         self.health.remove(&id);
         self.outages.forget(id);
@@ -111,10 +142,14 @@ impl Batches {
 
 /// What the scheduler sees.
 impl Batches {
+    /// The batches that have queued jobs and are not held, oldest first.
+    pub(super) fn ready(&self) -> impl Iterator<Item = &Batch> {
+        self.queue.with_queued_jobs().filter(|batch| !batch.is_held())
+    }
+
     /// The batches whose queued jobs may be placed, oldest first.
     pub(super) fn startable(&self) -> impl Iterator<Item = &Batch> {
-        let queued = self.queue.with_queued_jobs();
-        queued.filter(|batch| !batch.state.is_paused && !self.outages.blocks(batch.id))
+        self.ready().filter(|batch| !batch.state.is_paused && !self.outages.blocks(batch.id))
     }
 
     /// `batch` may be the [draft](Queue::draft) of a dry run.
@@ -158,21 +193,28 @@ impl Batches {
     }
 
     pub(super) fn spending_terms(&self, id: BatchId) -> Option<SpendingTerms> {
-        let batch = self.queue.batch(id)?;
+        let holder = self.queue.budget_holders(id).next()?;
         Some(SpendingTerms {
-            budget: self.allowance(batch),
-            max_price: batch.spec.max_price,
-            has_ended: batch.counts.unfinished() == 0,
+            budget: self.allowance(holder),
+            max_price: self.queue.spec(id).and_then(|spec| spec.max_price),
+            has_ended: self.queue.budget_holders(id).all(|it| it.counts.unfinished() == 0),
         })
     }
 
+    pub(super) fn budget_owner(&self, id: BatchId) -> BatchId {
+        self.queue.pipeline_of(id).map_or(id, |pipeline| pipeline.first)
+    }
+
     pub(super) fn charge(&mut self, id: BatchId, cost: Money) {
-        self.queue.change_state(id, |state| state.spent = state.spent.saturating_add(cost));
+        self.change_budget(id, |state| state.spent = state.spent.saturating_add(cost));
     }
 
     fn allowance(&self, batch: &Batch) -> Option<Allowance> {
         let limit = batch.state.limits.budget?;
-        let name = match self.queue.batch(batch.id) {
+        let name = match self.queue.batch(batch.id).map(Batch::pipeline) {
+            Some(Some(pipeline)) if pipeline.first < pipeline.last => {
+                Budget::Pipeline { pipeline, limit }
+            }
             Some(_) => Budget::Workload(batch.id.into(), limit),
             None => Budget::DryRun(limit),
         };

@@ -2,17 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::take;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use stado_model::{
     Attempt, AttemptId, Batch, BatchId, BatchSpec, BatchState, Changes, Counts, Job, JobId,
-    JobState, LiveState, Report, Target, WorkerId,
+    JobState, LiveState, Pipeline, PipelineStage, Report, Target, WorkerId,
 };
 
 use super::retry;
 use crate::clock::Clock;
-use crate::event::Submission;
-use crate::reasons::{RequeueReason, WaitReason, join};
+use crate::event::{NewStage, Reference, Submission};
+use crate::reasons::{CannotStart, RequeueReason, WaitReason, join};
 
 #[derive(Default)]
 pub(crate) struct Queue {
@@ -41,6 +42,7 @@ struct OpenBatch {
 struct Changed {
     new_batches: Vec<Batch>,
     batches: BTreeSet<BatchId>,
+    specs: Vec<(BatchId, Arc<BatchSpec>)>,
     jobs: BTreeMap<JobId, Job>,
     attempts: BTreeMap<AttemptId, Attempt>,
     unstarted: Vec<AttemptId>,
@@ -151,6 +153,41 @@ impl Queue {
         self.batches.get(&batch).map(|open| &*open.batch.spec)
     }
 
+    /// The counts of a batch or of one job, unless it ended before this step.
+    pub fn counts_of(&self, target: Target) -> Option<Counts> {
+        let open = self.batches.get(&target.batch())?;
+        let Target::Job(job) = target else { return Some(open.batch.counts) };
+        let attempts = AttemptId { job, number: 0 }..=AttemptId { job, number: u32::MAX };
+        let state = if let Some(changed) = self.changed.jobs.get(&job) {
+            changed.state
+        } else if self.attempts.range(attempts).next().is_some() {
+            JobState::Running
+        } else if open.requeued.contains_key(&job.index) {
+            JobState::Queued
+        } else if open.cancelled_ahead.contains(&job.index) {
+            JobState::Cancelled
+        } else if (open.batch.next_index..=open.batch.range.last()).contains(&job.index) {
+            open.batch.unrecorded_job(job.index).state
+        } else {
+            return None;
+        };
+        Some(Counts::of_one(state))
+    }
+
+    /// The pipeline that `id` is a stage of, for as long as any of its stages can be found.
+    pub(super) fn pipeline_of(&self, id: BatchId) -> Option<Pipeline> {
+        // Stages have consecutive ids, so any that is left is next to `id`.
+        let neighbours = [self.batches.range(id..).next(), self.batches.range(..id).next_back()];
+        let neighbours = neighbours.into_iter().flatten();
+        neighbours.filter_map(|(_, open)| open.batch.pipeline()).find(|it| it.contains(id))
+    }
+
+    /// The batches that have the budget of `id`: the stages left of its pipeline, or itself.
+    pub(super) fn budget_holders(&self, id: BatchId) -> impl Iterator<Item = &Batch> {
+        let ids = self.pipeline_of(id).map_or(id..=id, |it| it.first..=it.last);
+        self.batches.range(ids).map(|(_, open)| &open.batch)
+    }
+
     /// An attempt that has not ended.
     pub fn attempt(&self, id: AttemptId) -> Option<&Attempt> {
         self.attempts.get(&id)
@@ -188,11 +225,28 @@ impl Queue {
         requeued.is_none_or(|job| job.attempts == 0)
     }
 
-    /// The batch that `submission` would become.
-    pub fn draft(&self, submission: Submission, now: Timestamp) -> Batch {
-        let Submission { request_key, spec, range, limits } = submission;
+    pub fn next_id(&self) -> BatchId {
+        BatchId(self.last_batch + 1)
+    }
+
+    /// The batch that `submission` would become. `first` is the id of its request's first batch.
+    pub fn draft(&self, submission: Submission, first: BatchId, now: Timestamp) -> Batch {
+        let Submission { request_key, mut spec, range, limits, stage, references } = submission;
+        let id_at = |position: u32| BatchId(first.0 + position);
+        for Reference { position, job, kind } in references {
+            let batch = id_at(position);
+            let target =
+                job.map_or(Target::Batch(batch), |index| Target::Job(JobId { batch, index }));
+            Arc::make_mut(&mut spec).add_reference(kind, target);
+        }
+        if let Some(NewStage { name, positions }) = stage {
+            let pipeline =
+                Pipeline { first: id_at(*positions.start()), last: id_at(*positions.end()) };
+            Arc::make_mut(&mut spec).stage = Some(PipelineStage { name, pipeline });
+        }
+        let awaited = spec.prerequisites();
         Batch {
-            id: BatchId(self.last_batch + 1),
+            id: self.next_id(),
             request_key,
             spec,
             range,
@@ -201,17 +255,29 @@ impl Queue {
             counts: Counts { queued: range.count().into(), ..Counts::default() },
             cancelled: false,
             waiting: None,
-            state: BatchState { limits, ..BatchState::default() },
+            state: BatchState { limits, awaited, ..BatchState::default() },
         }
     }
 
-    pub(super) fn submit(&mut self, submission: Submission, now: Timestamp) -> BatchId {
-        let batch = self.draft(submission, now);
-        let id = batch.id;
-        self.last_batch = id.0;
+    /// `batch` must be the latest [draft](Self::draft).
+    pub(super) fn insert(&mut self, batch: Batch) {
+        self.last_batch = batch.id.0;
         self.changed.new_batches.push(batch.clone());
-        self.batches.insert(id, OpenBatch::new(batch));
-        id
+        self.batches.insert(batch.id, OpenBatch::new(batch));
+    }
+
+    pub(super) fn replace_spec(&mut self, id: BatchId, spec: Arc<BatchSpec>) {
+        if let Some(open) = self.batches.get_mut(&id) {
+            open.batch.spec = spec.clone();
+            self.changed.specs.push((id, spec));
+            self.changed.batches.insert(id);
+        }
+    }
+
+    /// Cancels a batch that has started no job, and now never can.
+    pub(super) fn cancel_unstarted(&mut self, id: BatchId, reason: &CannotStart) {
+        self.change_state(id, |state| state.cancel_reason = Some(reason.to_string()));
+        self.cancel_queued(Target::Batch(id));
     }
 
     pub(super) fn change_state(&mut self, id: BatchId, change: impl FnOnce(&mut BatchState)) {
@@ -346,13 +412,16 @@ impl Queue {
     }
 
     /// Time for which the coordinator was away does not count, because no job could start then.
+    /// Neither does the wait for a prerequisite.
     pub(super) fn enforce_timeouts(&mut self, clock: &Clock) {
         let mut overdue = Vec::new();
         for OpenBatch { batch, stalled_since, .. } in self.batches.values_mut() {
             let Some(timeout) = batch.spec.queue_timeout else { continue };
             let since = clock.wait_start(*stalled_since);
-            *stalled_since =
-                (batch.counts.running == 0 && batch.counts.queued > 0).then_some(since);
+            let is_stalled = batch.counts.running == 0
+                && batch.counts.queued > 0
+                && batch.state.awaited.is_empty();
+            *stalled_since = is_stalled.then_some(since);
             if stalled_since.is_some_and(|since| clock.reached(since + timeout)) {
                 batch.state.has_given_up = true;
                 overdue.push(batch.id);
@@ -366,6 +435,7 @@ impl Queue {
     pub(super) fn collect_changes(&mut self, changes: &mut Changes, now: Timestamp) {
         let changed = take(&mut self.changed);
         changes.new_batches.extend(changed.new_batches);
+        changes.specs.extend(changed.specs);
         changes.jobs.extend(changed.jobs.into_values());
         changes.unstarted.extend(changed.unstarted);
         changes.attempts.extend(changed.attempts.into_values());

@@ -3,6 +3,7 @@
 mod addresses;
 mod booting;
 mod budgets;
+mod dependencies;
 mod downtime;
 mod failures;
 mod heartbeats;
@@ -11,6 +12,7 @@ mod launching;
 mod lifetime;
 mod operator_release;
 mod outages;
+mod pipelines;
 mod prefetch;
 mod prices;
 mod profile;

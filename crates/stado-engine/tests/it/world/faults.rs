@@ -25,6 +25,8 @@ pub struct Faults {
     /// The conditions of the next machines to boot, in reverse order.
     pub next_machines: Vec<Condition>,
     pub setups_run: usize,
+    /// Whether lookups fail with an error that may pass.
+    pub sources_are_down: bool,
 }
 
 #[derive(Default, Debug, Clone, Copy, PartialEq)]

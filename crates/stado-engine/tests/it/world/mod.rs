@@ -3,6 +3,7 @@
 pub mod agents;
 pub mod faults;
 pub mod operator;
+pub mod pipelines;
 pub mod profile;
 pub mod records;
 pub mod setup;
@@ -261,6 +262,7 @@ impl World {
                 Effect::Send(link, order) => self.tell(link, order),
                 Effect::Tunnel(worker, tunnel) => self.set_tunnel(worker, tunnel.is_some()),
                 Effect::Probe(batch, dependency, _) => self.probe(batch, dependency),
+                Effect::LookUp(batch, spec) => self.look_up(batch, spec),
                 Effect::Reply(id, reply) => {
                     self.replies.insert(id, reply);
                     self.note_reply(id, replies == 1);
@@ -394,7 +396,7 @@ impl World {
     }
 
     pub fn submission(&mut self, spec: impl Into<BatchSpec>, jobs: u32) -> Request {
-        Request::Submit(self.draft(spec, jobs, BatchLimits::default()))
+        Request::Submit(vec![self.draft(spec, jobs, BatchLimits::default())])
     }
 
     pub fn draft(
@@ -408,6 +410,8 @@ impl World {
             spec: Arc::new(spec.into()),
             range: format!("0-{}", jobs - 1).parse().unwrap(),
             limits,
+            stage: None,
+            references: Vec::new(),
         }
     }
 
@@ -424,7 +428,7 @@ impl World {
         limits: BatchLimits,
     ) -> BatchId {
         let submission = self.draft(spec, jobs, limits);
-        match self.request(Request::Submit(submission)) {
+        match self.request(Request::Submit(vec![submission])) {
             Ok(Reply::Submitted(batch)) => batch,
             other => panic!("the submit was answered with {other:?}"),
         }

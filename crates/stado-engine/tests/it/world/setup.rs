@@ -163,3 +163,8 @@ pub fn with_variable(name: &str, value: &str, mut spec: JobSpec) -> JobSpec {
     spec.env.insert(name.to_owned(), value.to_owned());
     spec
 }
+
+pub fn with_source(source: &str, mut spec: JobSpec) -> JobSpec {
+    spec.input_sources.insert("data".to_owned(), source.parse().unwrap());
+    spec
+}

@@ -35,7 +35,11 @@ impl Trace {
         self.note(match event {
             Event::Policy(policy) => format!("-> policy {:?}", policy.selection),
             Event::Request(id, Request::Submit(new)) => {
-                format!("-> {id:?} submits {} × {}", new.range.count(), new.spec.need)
+                let new = new.iter().map(|it| format!("{} × {}", it.range.count(), it.spec.need));
+                format!("-> {id:?} submits {}", Vec::from_iter(new).join(", and "))
+            }
+            Event::LookedUp(batch, result) => {
+                format!("-> {batch} is looked up: {:?}", result.as_ref().map(|_| ()))
             }
             Event::Hello { link, caller, greeting, .. } => {
                 let held: Vec<_> = greeting.attempts.iter().map(ToString::to_string).collect();
@@ -73,6 +77,7 @@ impl Trace {
             Effect::Probe(batch, dependency, _) => {
                 format!("<- {dependency:?} is probed for {batch}")
             }
+            Effect::LookUp(batch, _) => format!("<- look up {batch}"),
             Effect::Reply(id, reply) => format!("<- {id:?} {reply:?}"),
         });
     }
