@@ -9,9 +9,9 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use serde::Serialize;
-use stado_client::routes;
+use stado_client::{Session, routes};
 use stado_core::{format_duration, parse_duration};
-use stado_model::Target;
+use stado_model::{Pipeline, Target};
 use stado_protocol::{Cost, CostQuery, CostReport, Grouping, Spend};
 
 use crate::context::Context;
@@ -50,7 +50,12 @@ impl Command {
             Some(_) => None,
         };
         let document = Document { ledger, spend };
-        context.report(&document, || self.text(&document))?;
+        let mut pipeline = None;
+        if let (Some(id @ Target::Batch(_)), None, false) = (self.id, self.since, context.json) {
+            pipeline = pipeline_total(&session, id).await?;
+        }
+        let text = || [self.text(&document)].into_iter().chain(pipeline);
+        context.report(&document, || output::join(text(), "\n\n").unwrap_or_default())?;
         unattended::warn(&session).await
     }
 
@@ -72,6 +77,24 @@ impl Command {
         let when = self.since.map(|since| format!(" since {since:.0}")).unwrap_or_default();
         format!("No rented machine is billed{subject}{when}.")
     }
+}
+
+/// What the pipeline has cost, if `id` is a stage of one.
+async fn pipeline_total(session: &Session, id: Target) -> Result<Option<String>> {
+    let Some(batch) = session.summary(Some(id)).await?.batches.pop() else { return Ok(None) };
+    let Some(pipeline) = batch.pipeline else { return Ok(None) };
+    let mut costs = Vec::new();
+    for stage in pipeline.ids() {
+        costs.push(session.cost(Target::Batch(stage)).await?);
+    }
+    let is_incomplete = costs.iter().any(|cost| cost.incomplete);
+    let cost = amount(costs.iter().map(|cost| cost.cost_usd).sum(), is_incomplete);
+    let budget = batch.budget_usd.map(|budget| format!(" of its budget of {}", dollars(budget)));
+    let Pipeline { first, last } = pipeline;
+    Ok(Some(format!(
+        "The pipeline {first} to {last} has cost {cost}{}.",
+        budget.unwrap_or_default()
+    )))
 }
 
 fn table(ledger: &CostReport) -> String {

@@ -95,9 +95,11 @@ pub async fn job_costs(
     Ok(costs.into_iter().map(|(job, cost)| (job, round_cost(cost))).collect())
 }
 
+/// A stage has no budget of its own to compare its cost with.
 async fn budget_of(store: &Store, target: Option<Target>) -> Result<Option<f64>, HttpError> {
     let Some(Target::Batch(id)) = target else { return Ok(None) };
-    let budget = store.batch(id).await?.and_then(|batch| batch.state.limits.budget);
+    let batch = store.batch(id).await?.filter(|batch| batch.pipeline().is_none());
+    let budget = batch.and_then(|batch| batch.state.limits.budget);
     Ok(budget.map(Money::as_dollars))
 }
 
