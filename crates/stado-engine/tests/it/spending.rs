@@ -26,16 +26,15 @@ struct Run {
 
 #[test]
 fn the_budget_holds_and_the_ledger_agrees_with_the_bill() {
-    check(run, 0.8);
+    check(run);
 }
 
 #[test]
 fn a_pipelines_budget_holds_for_all_of_its_stages_together() {
-    check(run_pipeline, 0.6);
+    check(run_pipeline);
 }
 
-/// Of the budgets that run out, half must be spent to more than `min_share`.
-fn check(run: fn(u64) -> Run, min_share: f64) {
+fn check(run: fn(u64) -> Run) {
     if let Some(seed) = seeds::chosen() {
         run(seed);
         return;
@@ -52,7 +51,7 @@ fn check(run: fn(u64) -> Run, min_share: f64) {
     println!("ran out, stopped a job, lost a machine: {counts:?}; billed {median:.3} to {most:.3}");
     // A budget that held by renting nothing would prove nothing.
     let is_common = |count: &usize| count * 5 >= runs.len() * 2;
-    assert!(counts.iter().all(is_common) && median > min_share, "{counts:?} {median}");
+    assert!(counts.iter().all(is_common) && median > 0.8, "{counts:?} {median}");
 }
 
 fn run(seed: u64) -> Run {

@@ -226,3 +226,15 @@ fn a_rerun_reads_the_results_of_the_new_run_of_a_stage() {
         );
     }
 }
+
+#[test]
+fn stages_share_one_upload_of_the_working_folder_which_has_none_of_their_inputs() {
+    let stado = local();
+    let text = "[jobs.x]\ncommand = 'ls; cat $STADO_INPUT_DIR/a'\ninput = { a = 'large' }\n\
+                [jobs.y]\ncommand = 'ls'\nworkdir = '../work'";
+    write_job_file(&stado, text);
+    write(&stado.working_folder().join("large"), "input\n");
+    let run = stado.run(&["run", "-f", "job.toml"]).success();
+    assert_eq!(run.stdout, "job.toml\ninput\njob.toml\n");
+    assert_eq!(run.stderr.matches("finds large only as $STADO_INPUT_DIR/a").count(), 1);
+}

@@ -83,3 +83,18 @@ fn eight_jobs_share_one_machine_of_eight_gpus_each_with_its_own() {
     devices.sort_unstable();
     assert_eq!((devices.concat().as_str(), fixture.vendor.history().len()), ("01234567", 1));
 }
+
+#[test]
+#[ignore = "needs root, unshare, ip and curl"]
+fn a_pipeline_under_rm_runs_on_one_machine_under_one_budget_and_leaves_nothing_billed() {
+    let Some(fixture) = Fixture::booting() else { return };
+    let text = "vram = 24\nbudget = 5\n[jobs.first]\ncommand = 'echo one'\n\
+                [jobs.second]\ncommand = 'echo two'\nafter = 'first'";
+    std::fs::write(fixture.stado.working_folder().join("job.toml"), text).unwrap();
+    let run = fixture.stado.spawn(&["run", "-f", "job.toml", "--rm"]).finish().success();
+    assert_eq!(run.stdout, "one\ntwo\n");
+    assert_eq!((fixture.vendor.history().len(), fixture.billed()), (1, vec![]));
+    let cost = fixture.stado.run(&["cost", "b1"]).success().stdout;
+    assert_contains(&cost, "The pipeline b1 to b2 has cost $");
+    assert_contains(&cost, " of its budget of $5.00.");
+}

@@ -31,6 +31,15 @@ fn submission(key: &str) -> Value {
     json!({"request_key": key, "spec": spec, "indexes": "0-0"})
 }
 
+/// The second stage comes first, and reads the other's results.
+fn pipeline(key: &str) -> Value {
+    let [mut first, mut second] = [(); 2].map(|()| submission(""));
+    first["name"] = json!("first");
+    second["name"] = json!("second");
+    second["references"] = json!([{"stage": "first", "kind": {"input": "data"}}]);
+    json!({"request_key": key, "stages": [second, first]})
+}
+
 #[rustfmt::skip]
 fn cases() -> Vec<Case> {
     let case = |route, path: &str, body: Option<Value>, role| {
@@ -87,6 +96,8 @@ fn cases() -> Vec<Case> {
         case("POST /v1/batches", "/v1/batches", Some(submission("k")), "submit"),
         case("POST /v1/batches/check", "/v1/batches/check", Some(submission("k")), "submit"),
         case("POST /v1/batches/preview", "/v1/batches/preview", Some(submission("k")), "submit"),
+        case("POST /v1/pipelines", "/v1/pipelines", Some(pipeline("p")), "submit"),
+        case("POST /v1/pipelines/check", "/v1/pipelines/check", Some(pipeline("p")), "submit"),
         case("POST /v1/bundles/progress", "/v1/bundles/progress", Some(json!([{"sha256": HASH, "bytes": 1}])), "submit"),
         case("PUT /v1/bundles/{sha256}", &format!("/v1/bundles/{HASH}?offset=0&bytes=0"), None, "submit"),
         case("PUT /v1/tables/{sha256}", &format!("/v1/tables/{HASH}"), None, "submit"),
@@ -196,9 +207,12 @@ fn each_route_refuses_all_but_the_right_token_and_answers_as_described() {
     }
     // One key is three users' three submits, and a rerun by an admin stays its user's.
     let batches = fixture.stado.json(&["status"])["batches"].take();
-    let users =
-        Vec::from_iter(batches.as_array().unwrap().iter().rev().map(|it| it["user"].clone()));
-    assert_eq!(users, ["ana", "ana", "root", "bo", "ana", "ana"]);
+    let users_of = |stage: Value| {
+        let batches = batches.as_array().unwrap().iter().rev().filter(|it| it["stage"] == stage);
+        Vec::from_iter(batches.map(|it| it["user"].clone()))
+    };
+    assert_eq!(users_of(Value::Null), ["ana", "ana", "root", "bo", "ana", "ana"]);
+    assert_eq!(users_of(json!("second")), ["ana", "root", "bo"]);
     let new_code = remote_user(&[fixture.address], &root).run(&["rerun", "b1", "--workdir", "."]);
     assert_contains(&new_code.stderr, "only the submitter of b1 may rerun it with --workdir");
 
@@ -268,4 +282,48 @@ fn a_request_past_a_limit_is_refused_and_a_spec_cannot_name_its_user() {
         assert_eq!(send("POST", "batches", &request).0, 200);
         assert_eq!(fixture.stado.json(&["status"])["batches"][0]["user"], "ana");
     }
+}
+
+#[test]
+fn the_coordinator_checks_pipelines_and_data_itself_and_queues_a_repeated_request_once() {
+    let fixture = Fixture::new();
+    let _coordinator = start_coordinator(&fixture.stado, fixture.address, "acting");
+    let ana = token(&fixture.stado, "ana", "submit");
+    let post = |path: &str, body: &Value| {
+        let url = format!("https://{}/v1/{path}", fixture.address);
+        call("POST", &url, Some(&ana), Some(body)).unwrap().json()
+    };
+    let with = |pointer: &str, name: &str, value: Value| {
+        let mut request = pipeline("k");
+        request.pointer_mut(&format!("/stages/{pointer}")).unwrap()[name] = value;
+        request
+    };
+    let mount = |path| json!({"path": path, "source": "volume:x"});
+    for (request, words) in [
+        (with("1", "references", json!([{"stage": "second", "kind": "after"}])), "form a cycle"),
+        (with("1", "name", json!("other")), "`first`, which is not a stage"),
+        (with("0", "steering", json!({"budget": 1})), "stage second: the stages share one budget"),
+        (with("0/spec", "after", json!(["b9"])), "stage second: there is no batch b9"),
+        (with("0/spec", "mounts", json!([mount("../x")])), "contains `..`"),
+        (with("0/spec", "mounts", json!([mount("a"), mount("./a/b")])), "is inside the mount"),
+        (with("0/spec", "mounts", json!([{"path": "a"}])), "the mount a is not in the store"),
+        (with("0/spec", "input_sources", json!({"data": "volume:x"})), "given twice"),
+        (with("0/spec", "input_sources", json!({"../x": "volume:x"})), "cannot name an input"),
+        (with("0/spec", "output_to", json!("https://example.com/x")), "is not in a bucket"),
+        (with("0/spec/need", "cpus", json!(100_000)), "stage second: "),
+    ] {
+        assert_contains(post("pipelines", &request)["message"].as_str().unwrap_or_default(), words);
+    }
+    assert_eq!(fixture.stado.json(&["status"])["batches"], json!([]));
+
+    let request = with("0/spec", "mounts", json!([mount("./a/")]));
+    let stages = post("pipelines", &request)["stages"].take();
+    assert_eq!(stages[1], json!({"name": "second", "batch": "b2", "jobs": 1, "after": ["b1"]}));
+    fixture.stado.json(&["cancel", "b1"]);
+    assert_eq!(post("pipelines", &request)["stages"], stages);
+    let rerun = json!({"request_key": "r", "target": "b1", "failed": true});
+    assert_eq!(post("batches/rerun", &rerun)["stages"], post("batches/rerun", &rerun)["stages"]);
+    let batches = fixture.stado.json(&["status"])["batches"].take();
+    assert_eq!(batches.as_array().unwrap().len(), 4);
+    assert_eq!(batches[0]["mounts"], json!({"a": "volume:x"}));
 }

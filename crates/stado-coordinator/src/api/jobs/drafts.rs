@@ -281,3 +281,25 @@ impl fmt::Display for Unmet {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use stado_model::{Bundle, Command, Mount};
+
+    use super::*;
+
+    #[test]
+    fn a_client_cannot_say_what_the_source_of_a_mount_holds() {
+        let content = Some(Bundle { sha256: "12".into(), bytes: 3 });
+        let mount = |path: &str, source: Option<&str>| Mount {
+            path: path.to_owned(),
+            source: source.map(|source| source.parse().unwrap()),
+            content: content.clone(),
+        };
+        let mut spec = JobSpec::new(Command::Shell("true".into()));
+        spec.mounts = vec![mount("./a/", Some("volume:x")), mount("b", None)];
+        let draft = Draft::from_client(SubmitRequest::new(spec, None).unwrap()).ok().unwrap();
+        let expected = [Mount { content: None, ..mount("a", Some("volume:x")) }, mount("b", None)];
+        assert_eq!(draft.request.spec.mounts, expected);
+    }
+}
