@@ -7,7 +7,7 @@
 //! - `agent`: the main loop, which owns all state that is reported to the coordinator
 //! - `job`: one attempt, from its start order to its report
 //! - `link`: the connection to the coordinator, and the delivery of results over it
-//! - `data`: working folders, inputs, logs, checkpoints, results and the content cache
+//! - `data`: working folders, inputs, logs, checkpoints and results, with their transfers and cache
 //! - `host`: CPUs, memory and disk
 //! - `gpu`: GPUs, with one module for each maker
 //! - `boot`: preparing the machine and the agent's environment

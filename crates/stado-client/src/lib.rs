@@ -4,6 +4,7 @@
 #![doc(hidden)]
 
 mod dashboard;
+mod download;
 mod exec;
 mod launch_check;
 mod local;
@@ -17,11 +18,11 @@ mod wait;
 pub mod workdir;
 
 pub use dashboard::serve_dashboard;
+pub use download::DownloadError;
 pub use exec::{RemotePort, RemoteShell, ShellInput};
 pub use launch_check::{LaunchCheck, LaunchPlan};
 pub use session::{ChangeWatcher, Session};
 pub use status::first_unstarted;
 pub use transport::{Client, ClientError};
-pub use upload::UploadEvent;
 
 type Result<T, E = stado_protocol::ApiError> = std::result::Result<T, E>;

@@ -8,7 +8,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use reqwest::Method;
 use serde::de::DeserializeOwned;
-use stado_model::{Bundle, MarketOrder, Preview, Target, Update};
+use stado_model::{MarketOrder, Preview, Target, Update};
+use stado_protocol::content::{ChunkQuery, Missing};
 use stado_protocol::exec::{ExecInfo, ExecRequest};
 use stado_protocol::{
     ApiError, Billing, CostQuery, CostReport, Diagnosis, FiledRequest, FiledRequests, FleetRequest,
@@ -34,9 +35,9 @@ pub const RERUN: Route<RerunRequest, Submitted> = write(Method::POST, "batches/r
 pub const UPDATE: Route<Update, ()> = command(Method::PATCH, "batches/{}");
 pub const CANCEL: Route<(), ()> = command(Method::POST, "cancel/{}");
 pub const SET_QUEUE: Route<QueueRequest, ()> = command(Method::PUT, "queue");
-/// For each bundle, None if the coordinator has all of it, or else the offset to resume from.
-pub const BUNDLE_PROGRESS: Route<Vec<Bundle>, Vec<Option<u64>>> =
-    write(Method::POST, "bundles/progress");
+pub const MISSING_CHUNKS: Route<ChunkQuery, Missing> = write(Method::POST, "chunks/missing");
+/// Whether a manifest is stored with all its chunks.
+pub const CHECK_MANIFEST: Route<(), bool> = write(Method::POST, "manifests/{}/check");
 /// The status with only the jobs that return large results or cannot save their checkpoint.
 pub const NOTABLE: Route<(), Status> = read("status/{}/notable");
 /// What the first `limit` jobs left behind, or all of them.
@@ -47,11 +48,13 @@ pub const SPEND: Route<(), SpendReport> = read("spend");
 pub const REVISION: Route<Parameter<u64>, u64> =
     write(Method::GET, "revision").with_timeout(REVISION_TIMEOUT.saturating_mul(2));
 
-// Each of these returns the part that starts at the offset, which is empty at the end.
+/// The part of a log that starts at the offset, which is empty at the end.
 pub const LOG: Route<(), Bytes> = download("attempts/{}/log?offset={}");
-pub const OUTPUTS: Route<(), Bytes> = download("attempts/{}/outputs?offset={}");
-/// A checkpoint is not found once a newer one has replaced it.
-pub const CHECKPOINT: Route<(), Bytes> = download("jobs/{}/checkpoints/{}?offset={}");
+/// The first request for results of an earlier release waits for their migration.
+pub const MANIFEST: Route<(), Bytes> = download("content/{}").with_timeout(Duration::from_mins(10));
+pub const CHUNKS: Route<ChunkQuery, Bytes> = Route::new(Method::POST, "content/{}/chunks", Ok)
+    .with_mode(Mode::Read)
+    .with_timeout(Duration::from_mins(10));
 
 // Rented machines.
 pub const INSTANCES: Route<ProviderQuery, Partial<Inventory>> = task(Method::GET, "instances");

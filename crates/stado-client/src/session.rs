@@ -32,6 +32,8 @@ pub struct Session {
     coordinators: Vec<Client>,
     /// None with `STADO_SERVER`.
     local: Option<LocalDeployment>,
+    /// Where this computer keeps what it has learned about its own files.
+    pub(crate) home: Option<Home>,
     /// The error message for when no coordinator responds.
     unreachable: String,
     /// The coordinator that last responded over the network. It is tried first.
@@ -54,7 +56,12 @@ impl Session {
         let local = LocalDeployment { home: home.clone(), profile_error, in_process };
         let log = home.coordinator_log();
         let unreachable = format!("the coordinator does not answer; its log is {}", log.display());
-        Ok(Self::new(vec![Client::over_socket(&home.socket())?], Some(local), unreachable))
+        Ok(Self::new(
+            vec![Client::over_socket(&home.socket())?],
+            Some(local),
+            Some(home.clone()),
+            unreachable,
+        ))
     }
 
     /// None unless `STADO_SERVER` is set.
@@ -78,11 +85,28 @@ impl Session {
             "no leader answers through {}; check STADO_SERVER, and that one runs there",
             addresses.join(" or ")
         );
-        Ok(Some(Self::new(clients.collect::<Result<_>>()?, None, unreachable)))
+        Ok(Some(Self::new(
+            clients.collect::<Result<_>>()?,
+            None,
+            Home::locate(environment).ok(),
+            unreachable,
+        )))
     }
 
-    fn new(coordinators: Vec<Client>, local: Option<LocalDeployment>, unreachable: String) -> Self {
-        Self { coordinators, local, unreachable, leader: None.into(), has_responded: false.into() }
+    fn new(
+        coordinators: Vec<Client>,
+        local: Option<LocalDeployment>,
+        home: Option<Home>,
+        unreachable: String,
+    ) -> Self {
+        Self {
+            coordinators,
+            local,
+            home,
+            unreachable,
+            leader: None.into(),
+            has_responded: false.into(),
+        }
     }
 
     /// Whether a coordinator runs for this home, as leader or standby.

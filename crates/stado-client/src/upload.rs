@@ -1,155 +1,168 @@
-//! Uploads a working folder or an input. Only the parts that the coordinator lacks are sent, as
-//! they are read, so that the complete upload is never in memory or in a temporary file.
+//! Uploads a working folder or an input. Only the chunks that the coordinator lacks are sent.
 
-use std::collections::HashSet;
-use std::io::{self, ErrorKind, SeekFrom};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
+use std::{fs, io};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::stream;
 use reqwest::Method;
+use reqwest::header::CONTENT_LENGTH;
 use stado_content::table::PackedTable;
-use stado_content::{ArchiveError, Body, Listing, Part};
+use stado_content::{ChunkId, ChunkSink, ContentError, HashCache, Listing, StoredChunk, frames};
+use stado_core::text::sha256_hex;
 use stado_model::Bundle;
-use stado_protocol::{ApiError, ErrorCode};
-use tokio::io::{AsyncReadExt, AsyncSeekExt};
-use tokio::sync::mpsc;
-use tokio_util::io::ReaderStream;
+use stado_protocol::ApiError;
+use stado_protocol::content::{ChunkQuery, Missing};
+use tokio::task::spawn_blocking;
 
 use crate::Result;
 use crate::routes::{self, Mode};
 use crate::session::Session;
-use crate::transport::{CallResult, Client, ClientError};
+use crate::transport::Client;
 
-/// How many parts are checked and sent together.
-const PARTS_PER_ROUND: usize = 16;
 const TIMEOUT: Duration = Duration::from_hours(24);
+/// A chunk goes missing only if the collector took it meanwhile.
+const MAX_ROUNDS: u32 = 3;
+/// Less is hashed again faster than a cache is read.
+const MIN_CACHED_BYTES: u64 = 4 << 20;
+const MIN_CACHED_FILES: usize = 256;
+const MAX_CACHE_AGE: Duration = Duration::from_hours(30 * 24);
 
-/// The progress of an upload, in bytes.
-pub enum UploadEvent {
-    /// This many more have been read from disk.
-    Read(u64),
-    /// This many more have been sent.
-    Sent(u64),
-    /// This many in total are now stored.
-    Stored(u64),
+struct Sink<'a> {
+    session: &'a Session,
+    upload: String,
+    on_progress: &'a (dyn Fn(u64) + Sync),
 }
 
-type OnEvent = Arc<dyn Fn(UploadEvent) + Send + Sync>;
+/// A failure to read the files is a refusal.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+struct UploadError(#[from] ApiError);
+
+impl From<ContentError> for UploadError {
+    fn from(error: ContentError) -> Self {
+        Self(ApiError::refused(error))
+    }
+}
 
 impl Session {
-    /// Returns the root object, by which a job refers to the upload.
-    pub async fn upload(&self, listing: Listing, progress: OnEvent) -> Result<Bundle> {
-        let listing = Arc::new(listing);
-        let mut changing = HashSet::new();
-        // A file is sent from a copy once it has changed, so each can cause only one more round.
-        loop {
-            let (root, changed) =
-                self.send_parts(listing.clone(), changing.clone(), &progress).await?;
-            if changed.is_empty() {
-                return Ok(root);
-            }
-            changing.extend(changed);
+    /// Returns the manifest's name, by which a job refers to the upload. The files' hashes are kept
+    /// in the home for the next time. `on_progress` gets each number of bytes that is now stored.
+    pub async fn upload(
+        &self,
+        listing: Listing,
+        on_progress: &(dyn Fn(u64) + Sync),
+    ) -> Result<Bundle> {
+        let is_large =
+            listing.bytes() >= MIN_CACHED_BYTES || listing.files().nth(MIN_CACHED_FILES).is_some();
+        let home = self.home.as_ref().filter(|home| is_large && home.create().is_ok());
+        let cache_file = home.map(|home| home.hash_caches().join(listing.cache_name()));
+        let file = cache_file.clone();
+        let load = move || {
+            (
+                file.as_deref()
+                    .map(|it| (HashCache::load(it), listing.stamp()))
+                    .unwrap_or_default(),
+                listing,
+            )
+        };
+        let ((cache, stamp), listing) = spawn_blocking(load).await.map_err(ApiError::internal)?;
+        if let Some((_, root)) = cache.root.as_ref().filter(|(last, _)| Some(*last) == stamp)
+            && self.call(routes::CHECK_MANIFEST.at(&root.sha256), &()).await?
+        {
+            // Freeing a large listing takes as long as the rest of a submit.
+            spawn_blocking(move || (listing, cache_file.map(touch)));
+            return Ok(root.clone());
         }
+        let sink = Sink { session: self, upload: stado_protocol::random_key()?, on_progress };
+        let (root, cache) =
+            sink.store(Arc::new(listing), cache, stamp).await.map_err(|error| error.0)?;
+        if let Some(file) = cache_file {
+            // Without the cache, the next upload is only slower.
+            let _ = spawn_blocking(move || save(&cache, &file)).await;
+        }
+        Ok(root)
     }
 
     pub async fn upload_table(&self, PackedTable { table, bytes }: &PackedTable) -> Result<()> {
-        let path = &format!("/v1/tables/{}", table.object.sha256);
-        let put = |client: Client| async move {
-            let request = client.request(Method::PUT, path, None).timeout(TIMEOUT);
-            client.send(request.body(bytes.clone())).await
-        };
-        self.send(Mode::Write, put).await?;
-        Ok(())
+        self.put(&format!("tables/{}", table.object.sha256), std::slice::from_ref(bytes)).await
     }
 
-    /// Also returns the files that changed after they were hashed, and so were not stored.
-    async fn send_parts(
+    /// Sends the pieces as one body, to a path below `/v1/`.
+    async fn put<T: serde::de::DeserializeOwned>(&self, path: &str, pieces: &[Bytes]) -> Result<T> {
+        let put = |client: Client| async move {
+            let length: usize = pieces.iter().map(Bytes::len).sum();
+            let body = reqwest::Body::wrap_stream(stream::iter(
+                pieces.to_vec().into_iter().map(io::Result::Ok),
+            ));
+            let request =
+                client.request(Method::PUT, &format!("/v1/{path}"), None).timeout(TIMEOUT);
+            client.json(request.header(CONTENT_LENGTH, length).body(body)).await
+        };
+        self.send(Mode::Write, put).await
+    }
+}
+
+impl Sink<'_> {
+    async fn store(
         &self,
         listing: Arc<Listing>,
-        changing: HashSet<PathBuf>,
-        progress: &OnEvent,
-    ) -> Result<(Bundle, Vec<PathBuf>)> {
-        let (parts, mut made) = mpsc::channel(PARTS_PER_ROUND);
-        let reader = progress.clone();
-        let splitting = tokio::task::spawn_blocking(move || {
-            let cancelled = || io::Error::from(ErrorKind::BrokenPipe);
-            let on_read = |bytes| {
-                reader(UploadEvent::Read(bytes));
-                if parts.is_closed() { Err(cancelled()) } else { Ok(()) }
-            };
-            let emit = |part| parts.blocking_send(part).map_err(|_| cancelled());
-            listing.split(&changing, on_read, emit)
-        });
-        let mut changed = Vec::new();
-        let mut window = Vec::<Part>::new();
-        let mut seen = HashSet::new();
-        let mut stored = 0;
-        while made.recv_many(&mut window, PARTS_PER_ROUND).await > 0 {
-            stored += window.iter().map(|part| part.covers).sum::<u64>();
-            window.retain(|part| seen.insert(part.bundle.clone()));
-            let send = |client| send_missing(client, &window, progress);
-            changed.extend(self.send(Mode::Write, send).await?);
-            progress(UploadEvent::Stored(stored));
-            window.clear();
-        }
-        let root = splitting.await.map_err(ApiError::internal)?.map_err(ApiError::refused)?;
-        Ok((root, changed))
-    }
-}
-
-/// Returns the files that have changed.
-async fn send_missing(api: Client, parts: &[Part], progress: &OnEvent) -> CallResult<Vec<PathBuf>> {
-    let bundles = parts.iter().map(|part| part.bundle.clone()).collect();
-    let missing = parts.iter().zip(api.call(&routes::BUNDLE_PROGRESS, &bundles).await?);
-    let missing = missing.filter_map(|(part, offset)| Some((part, offset?)));
-    let send = async |(part, offset): (&Part, u64)| {
-        match (send_part(&api, part, offset, progress).await, &part.body) {
-            // The file has changed or is gone. Any other refusal will recur for its copy.
-            (Err(ClientError::Api(error)), Body::File(path))
-                if part.may_change && error.error_code == ErrorCode::Refused =>
-            {
-                Ok(Some(path.clone()))
+        mut cache: HashCache,
+        stamp: Option<ChunkId>,
+    ) -> Result<(Bundle, HashCache), UploadError> {
+        for _ in 0..MAX_ROUNDS {
+            let split = stado_content::upload(listing.clone(), cache, self).await?;
+            let manifest = split.manifest;
+            let encode = move || manifest.encode().map(|stored| (stored, manifest.bytes()));
+            let (stored, bytes) = spawn_blocking(encode).await.map_err(ApiError::internal)??;
+            let root = Bundle { sha256: sha256_hex(&stored), bytes };
+            cache = split.cache;
+            let path = format!("manifests/{}?upload={}", root.sha256, self.upload);
+            if self.session.put::<Missing>(&path, &[stored]).await?.missing.is_empty() {
+                cache.root = stamp.filter(|_| split.changed.is_empty()).zip(Some(root.clone()));
+                return Ok((root, cache));
             }
-            (sent, _) => sent.map(|()| None),
         }
-    };
-    let sent = stream::iter(missing).map(send).buffer_unordered(PARTS_PER_ROUND);
-    Ok(sent.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
-}
-
-async fn send_part(api: &Client, part: &Part, offset: u64, progress: &OnEvent) -> CallResult<()> {
-    let put = |offset| put_part(api, part, offset, progress.clone());
-    // The wrong bytes may be those of an earlier, interrupted upload.
-    if put(offset).await? || (offset > 0 && put(0).await?) {
-        return Ok(());
+        Err(ApiError::internal("the store keeps losing a part of the upload; run `stado doctor`")
+            .into())
     }
-    Err(ClientError::Api(match &part.body {
-        Body::File(path) => ApiError::refused(ArchiveError::Changed(path.clone())),
-        Body::Bytes(_) => ApiError::internal("a part was damaged on its way; submit again"),
-    }))
 }
 
-/// Sends a part from `offset` on. Returns false if the stored bytes have another hash.
-async fn put_part(api: &Client, part: &Part, offset: u64, progress: OnEvent) -> CallResult<bool> {
-    let Bundle { sha256, bytes: size } = &part.bundle;
-    let offset = offset.min(*size);
-    let body = match &part.body {
-        Body::Bytes(bytes) => bytes.slice(offset as usize..).into(),
-        Body::File(path) => {
-            let unreadable = |error| {
-                let problem = format!("cannot read {}: {error}", path.display());
-                ClientError::Api(ApiError::refused(problem))
-            };
-            let mut file = tokio::fs::File::open(path).await.map_err(unreadable)?;
-            file.seek(SeekFrom::Start(offset)).await.map_err(unreadable)?;
-            let rest = ReaderStream::with_capacity(file.take(size - offset), 256 << 10);
-            let count = move |read: &Bytes| progress(UploadEvent::Sent(read.len() as u64));
-            reqwest::Body::wrap_stream(rest.inspect_ok(count))
+impl ChunkSink for Sink<'_> {
+    type Error = UploadError;
+
+    async fn missing(&self, chunks: &[ChunkId]) -> Result<Vec<ChunkId>, UploadError> {
+        let query = ChunkQuery { chunks: chunks.to_vec(), verify: false };
+        Ok(self.session.call(routes::MISSING_CHUNKS, &query).await?.missing)
+    }
+
+    async fn put(&self, chunks: &[StoredChunk]) -> Result<(), UploadError> {
+        Ok(self
+            .session
+            .put(&format!("chunks?upload={}", self.upload), &frames::encode(chunks))
+            .await?)
+    }
+
+    fn on_progress(&self, bytes: u64) {
+        (self.on_progress)(bytes);
+    }
+}
+
+fn touch(file: PathBuf) -> io::Result<()> {
+    fs::File::open(file)?.set_modified(SystemTime::now())
+}
+
+/// Also deletes the caches of folders that have long not been sent.
+fn save(cache: &HashCache, file: &Path) -> io::Result<()> {
+    let folder = file.parent().unwrap_or(file);
+    fs::create_dir_all(folder)?;
+    cache.save(file)?;
+    for other in fs::read_dir(folder)?.flatten() {
+        if other.metadata()?.modified()?.elapsed().is_ok_and(|age| age > MAX_CACHE_AGE) {
+            fs::remove_file(other.path())?;
         }
-    };
-    let path = format!("/v1/bundles/{sha256}?offset={offset}&bytes={size}");
-    api.json(api.request(Method::PUT, &path, None).timeout(TIMEOUT).body(body)).await
+    }
+    Ok(())
 }

@@ -101,6 +101,11 @@ impl Home {
     }
 
     /// Where a background coordinator logs.
+    /// The hashes of the files that were last sent from each folder.
+    pub fn hash_caches(&self) -> PathBuf {
+        self.root().join("hashes")
+    }
+
     pub fn coordinator_log(&self) -> PathBuf {
         self.0.join("coordinator.log")
     }

@@ -1,134 +1,143 @@
-//! The archive format: writing entries, and opening an archive to read.
+//! Presents a manifest's files as a `.tar.zst`, for a client that has only HTTP and `tar`.
+//!
+//! The archive is never stored. Its zstd blocks are not compressed, so the position of every byte
+//! follows from the manifest, and any part can be made from a few chunks.
 
-use std::fs::{File, Metadata};
-use std::io::{self, BufWriter, Read, Take, Write};
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::collections::HashMap;
+use std::io;
+use std::ops::Range;
+use std::time::UNIX_EPOCH;
 
+use bytes::Bytes;
 use tar::{EntryType, Header};
 
-use crate::error::{Result, reading, writing};
+use crate::error::{ContentError, Result};
+use crate::unpack::FIXED_MTIME;
+use crate::{Chunk, ChunkId, Entry, Kind, Manifest};
 
-/// The modification time of entries that store none, in seconds since 1970. It is in 2000,
-/// since tools that make zip files refuse a date before 1980.
-pub const FIXED_MTIME: u64 = 946_684_800;
-/// Large files are mostly model weights, which no level would shrink.
-const COMPRESSION_LEVEL: i32 = 1;
+/// The magic number, no optional field, and a window of one block.
+const FRAME_HEADER: [u8; 6] = [0x28, 0xb5, 0x2f, 0xfd, 0, 7 << 3];
+const BLOCK_BYTES: u64 = 128 << 10;
+const BLOCK_HEADER_BYTES: u64 = 3;
+const BLOCKS_PER_PART: u64 = 31;
+const TAR_RECORD_BYTES: u64 = 512;
 
-/// The mode and modification time that an entry is stored with.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Attributes {
-    pub mode: u32,
-    pub modified: SystemTime,
+/// Up to 4 MiB of the archive.
+pub struct ArchivePart {
+    /// The part of the tar file that its blocks contain.
+    pieces: Vec<Piece>,
+    is_first: bool,
+    is_last: bool,
+    /// How far into its first block, or into the frame's header, it starts.
+    skipped: usize,
 }
 
-impl Attributes {
-    /// The permission bits and the exact time.
-    pub fn exact(metadata: &Metadata) -> Self {
-        let modified = metadata.modified().unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH);
-        Self { mode: metadata.mode() & 0o777, modified }
-    }
-
-    /// Only the executable bit and a fixed time, so that an archive depends on content alone.
-    pub fn normalised(metadata: &Metadata) -> Self {
-        let is_executable = metadata.is_dir() || metadata.mode() & 0o100 != 0;
-        Self::fixed(if is_executable { 0o755 } else { 0o644 })
-    }
-
-    pub fn fixed(mode: u32) -> Self {
-        Self { mode, modified: UNIX_EPOCH + Duration::from_secs(FIXED_MTIME) }
-    }
-
-    /// Reads what [`Writer`] stored.
-    pub fn read(entry: &mut tar::Entry<impl Read>) -> io::Result<Self> {
-        let mut records = entry.pax_extensions()?.into_iter().flatten().flatten();
-        let exact = records.find(|record| record.key_bytes() == b"mtime");
-        let nanos = exact.and_then(|record| record.value().ok()?.split_once('.')?.1.parse().ok());
-        let since_epoch =
-            Duration::new(entry.header().mtime()?, nanos.unwrap_or(0) % 1_000_000_000);
-        let modified = UNIX_EPOCH.checked_add(since_epoch).unwrap_or(UNIX_EPOCH);
-        Ok(Self { mode: entry.header().mode()? & 0o777, modified })
-    }
+enum Piece {
+    Bytes(Vec<u8>),
+    Chunk(Chunk, Range<usize>),
 }
 
-pub(super) fn open(archive: &Path) -> Result<tar::Archive<impl Read + use<>>> {
-    let decoder = File::open(archive).and_then(zstd::Decoder::new).map_err(reading(archive))?;
-    Ok(tar::Archive::new(decoder))
-}
+impl ArchivePart {
+    pub fn new(manifest: &Manifest, offset: u64) -> Result<Self> {
+        let stride = BLOCK_HEADER_BYTES + BLOCK_BYTES;
+        let in_blocks = offset.saturating_sub(FRAME_HEADER.len() as u64);
+        let first_block = in_blocks / stride;
+        let start = first_block * BLOCK_BYTES;
+        let wanted = start..start.saturating_add(BLOCKS_PER_PART * BLOCK_BYTES);
 
-/// An archive that is being written.
-pub(super) struct Writer<'a, W: Write> {
-    tar: tar::Builder<BufWriter<zstd::Encoder<'static, W>>>,
-    to: &'a Path,
-}
-
-impl<'a, W: Write> Writer<'a, W> {
-    /// `to` is the path behind `sink`, for messages.
-    pub fn new(sink: W, to: &'a Path) -> Result<Self> {
-        let mut encoder = zstd::Encoder::new(sink, COMPRESSION_LEVEL).map_err(writing(to))?;
-        encoder.include_checksum(true).map_err(writing(to))?;
-        Ok(Self { tar: tar::Builder::new(BufWriter::with_capacity(128 << 10, encoder)), to })
+        let mut tar = Layout { wanted, position: 0, pieces: Vec::new() };
+        for entry in manifest.entries() {
+            if tar.position > tar.wanted.end {
+                break;
+            }
+            tar.add_bytes(&header(entry).map_err(ContentError::BadManifest)?);
+            if let Kind::File { start, bytes } = entry.kind {
+                let within = tar.advance(bytes);
+                let pieces = manifest.pieces_of(start + within.start..start + within.end);
+                tar.pieces.extend(pieces.map(|(chunk, within)| Piece::Chunk(chunk, within)));
+                tar.add_bytes(&vec![
+                    0;
+                    (bytes.next_multiple_of(TAR_RECORD_BYTES) - bytes) as usize
+                ]);
+            }
+        }
+        tar.add_bytes(&[0; 2 * TAR_RECORD_BYTES as usize]);
+        let is_first = first_block == 0;
+        let skipped = if is_first { offset } else { in_blocks % stride } as usize;
+        Ok(Self { is_last: tar.position <= tar.wanted.end, pieces: tar.pieces, is_first, skipped })
     }
 
-    pub fn folder(&mut self, name: &Path, attributes: Attributes) -> Result<()> {
-        let mut header = self.header(EntryType::Directory, attributes, 0)?;
-        self.tar.append_data(&mut header, name, io::empty()).map_err(writing(self.to))
-    }
-
-    pub fn symlink(&mut self, name: &Path, target: &Path) -> Result<()> {
-        let mut header = self.header(EntryType::Symlink, Attributes::fixed(0o777), 0)?;
-        self.tar.append_link(&mut header, name, target).map_err(writing(self.to))
-    }
-
-    /// Adds a file of as many bytes as `rest` is limited to.
-    pub fn file(&mut self, name: &Path, rest: Take<impl Read>, stored: Attributes) -> Result<()> {
-        let mut header = self.header(EntryType::Regular, stored, rest.limit())?;
-        let mut content = ExactReader { rest, failed: false };
-        self.tar.append_data(&mut header, name, &mut content).map_err(|cause| {
-            if content.failed { reading(name)(cause) } else { writing(self.to)(cause) }
+    pub fn chunks(&self) -> impl Iterator<Item = Chunk> {
+        self.pieces.iter().filter_map(|piece| match piece {
+            Piece::Chunk(chunk, _) => Some(*chunk),
+            Piece::Bytes(_) => None,
         })
     }
 
-    pub fn finish(self) -> Result<W> {
-        let finished = self.tar.into_inner().and_then(|buffer| buffer.into_inner()?.finish());
-        finished.map_err(writing(self.to))
-    }
-
-    /// A tar header stores whole seconds, so the exact time goes into a PAX record before it.
-    fn header(&mut self, kind: EntryType, attributes: Attributes, bytes: u64) -> Result<Header> {
-        let time = attributes.modified.duration_since(UNIX_EPOCH).unwrap_or_default();
-        if time.subsec_nanos() > 0 {
-            let exact = format!("{}.{:09}", time.as_secs(), time.subsec_nanos());
-            let records = [("mtime", exact.as_bytes())];
-            self.tar.append_pax_extensions(records).map_err(writing(self.to))?;
+    /// `chunks` has the bytes of [`chunks`](Self::chunks). The result is empty past the end.
+    pub fn render(&self, chunks: &HashMap<ChunkId, Bytes>) -> Result<Vec<u8>> {
+        let mut tar = Vec::new();
+        for piece in &self.pieces {
+            tar.extend_from_slice(match piece {
+                Piece::Bytes(bytes) => bytes,
+                Piece::Chunk(chunk, within) => {
+                    let bytes = chunks.get(&chunk.id).and_then(|bytes| bytes.get(within.clone()));
+                    bytes.ok_or(ContentError::MissingChunk)?
+                }
+            });
         }
-        let mut header = Header::new_gnu();
-        header.set_entry_type(kind);
-        header.set_mode(attributes.mode);
-        header.set_size(bytes);
-        header.set_mtime(time.as_secs());
-        header.set_uid(0);
-        header.set_gid(0);
-        Ok(header)
+        let mut part = if self.is_first { FRAME_HEADER.to_vec() } else { Vec::new() };
+        let mut blocks = tar.chunks(BLOCK_BYTES as usize).peekable();
+        while let Some(block) = blocks.next() {
+            let is_last = self.is_last && blocks.peek().is_none();
+            let header = (block.len() as u32) << 3 | u32::from(is_last);
+            part.extend_from_slice(&header.to_le_bytes()[..BLOCK_HEADER_BYTES as usize]);
+            part.extend_from_slice(block);
+        }
+        Ok(part.split_off(self.skipped.min(part.len())))
     }
 }
 
-/// Reads exactly as many bytes as the header states, or fails, even if the file changes meanwhile.
-struct ExactReader<R> {
-    rest: Take<R>,
-    failed: bool,
+/// Goes through the tar file, and keeps what lies in `wanted`.
+struct Layout {
+    wanted: Range<u64>,
+    position: u64,
+    pieces: Vec<Piece>,
 }
 
-impl<R: Read> Read for ExactReader<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = match self.rest.read(buffer) {
-            Ok(0) if self.rest.limit() > 0 && !buffer.is_empty() => {
-                Err(io::Error::other("it shrank while it was being packed"))
-            }
-            read => read,
-        };
-        self.failed = read.is_err();
-        read
+impl Layout {
+    /// Passes the next `bytes`, and returns which of them are wanted.
+    fn advance(&mut self, bytes: u64) -> Range<u64> {
+        let within = |at: u64| at.saturating_sub(self.position).min(bytes);
+        let wanted = within(self.wanted.start)..within(self.wanted.end);
+        self.position += bytes;
+        wanted
     }
+
+    fn add_bytes(&mut self, bytes: &[u8]) {
+        let Range { start, end } = self.advance(bytes.len() as u64);
+        if start < end {
+            self.pieces.push(Piece::Bytes(bytes[start as usize..end as usize].to_vec()));
+        }
+    }
+}
+
+/// The records that come before an entry's content. A long name takes several.
+fn header(entry: &Entry) -> io::Result<Vec<u8>> {
+    let modified = entry.modified.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    let mut header = Header::new_gnu();
+    header.set_mode(entry.mode);
+    header.set_mtime(modified.map_or(FIXED_MTIME, |time| time.as_secs()));
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_size(0);
+    let mut tar = tar::Builder::new(Vec::new());
+    match &entry.kind {
+        Kind::Folder => header.set_entry_type(EntryType::Directory),
+        Kind::File { bytes, .. } => header.set_size(*bytes),
+        // Results have neither, and a hostile machine's must not reach a user's `tar`.
+        Kind::Link(_) | Kind::Remote { .. } => return Ok(Vec::new()),
+    }
+    tar.append_data(&mut header, &entry.path, io::empty())?;
+    Ok(std::mem::take(tar.get_mut()))
 }

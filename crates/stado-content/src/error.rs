@@ -1,14 +1,14 @@
-//! The errors of listing, packing and unpacking.
+//! The errors of listing, sending and unpacking files.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use stado_core::Size;
 
-pub(crate) type Result<T, E = ArchiveError> = std::result::Result<T, E>;
+pub(crate) type Result<T, E = ContentError> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
-pub enum ArchiveError {
+pub enum ContentError {
     #[error("cannot read {}: {cause}", path.display())]
     Read { path: PathBuf, cause: io::Error },
     #[error("cannot write {}: {cause}", path.display())]
@@ -25,8 +25,19 @@ pub enum ArchiveError {
     LinkToHidden { link: PathBuf, target: PathBuf },
     #[error("{error}. The link {link:?} counts for all that it leads to, in {target:?}")]
     LinkTooLarge { error: Box<Self>, link: PathBuf, target: PathBuf },
-    #[error("cannot list the input: {0}; its links must lead somewhere, and not in a circle")]
-    ListInput(ignore::Error),
+    #[error(
+        "cannot list the input: {}: {cause}; its links must lead somewhere, and not in a circle",
+        link.display()
+    )]
+    ListInput { link: PathBuf, cause: io::Error },
+    #[error("it has over 10 million files or over 3 TB; split it into several")]
+    TooManyFiles,
+    #[error("the list of its files is damaged: {0}")]
+    BadManifest(io::Error),
+    #[error("a part of it is missing from the store, or damaged there")]
+    MissingChunk,
+    #[error("the transfer was cancelled")]
+    Cancelled,
     #[error("{} changed while it was being read; submit again once nothing writes to it", .0.display())]
     Changed(PathBuf),
     #[error("{} is not UTF-8 text, so its rules cannot be read; save it as UTF-8", .0.display())]
@@ -55,7 +66,7 @@ pub enum ArchiveError {
     InTheWay(PathBuf),
 }
 
-impl ArchiveError {
+impl ContentError {
     /// The kind of I/O error, if this is a failure to write.
     pub fn write_failure(&self) -> Option<io::ErrorKind> {
         match self {
@@ -65,23 +76,30 @@ impl ArchiveError {
     }
 }
 
+/// Keeps the kind of a failure to write, since callers look for a full disk.
+impl From<ContentError> for io::Error {
+    fn from(error: ContentError) -> Self {
+        Self::new(error.write_failure().unwrap_or(io::ErrorKind::InvalidData), error)
+    }
+}
+
 fn with_sizes(files: &[(PathBuf, Size)]) -> String {
     let files = files.iter().map(|(path, size)| format!("{} ({size})", path.display()));
     files.collect::<Vec<_>>().join(", ")
 }
 
-pub(crate) fn listing(error: ArchiveError) -> ArchiveError {
-    ArchiveError::List(Box::new(error))
+pub(crate) fn listing(error: ContentError) -> ContentError {
+    ContentError::List(Box::new(error))
 }
 
-pub(crate) fn reading(path: &Path) -> impl Fn(io::Error) -> ArchiveError {
-    move |cause| ArchiveError::Read { path: path.to_owned(), cause }
+pub(crate) fn reading(path: &Path) -> impl Fn(io::Error) -> ContentError {
+    move |cause| ContentError::Read { path: path.to_owned(), cause }
 }
 
-pub(crate) fn writing(path: &Path) -> impl Fn(io::Error) -> ArchiveError {
-    move |cause| ArchiveError::Write { path: path.to_owned(), cause }
+pub(crate) fn writing(path: &Path) -> impl Fn(io::Error) -> ContentError {
+    move |cause| ContentError::Write { path: path.to_owned(), cause }
 }
 
-pub(crate) fn unpacking(dir: &Path) -> impl Fn(io::Error) -> ArchiveError {
-    move |cause| ArchiveError::Unpack { dir: dir.to_owned(), cause }
+pub(crate) fn unpacking(dir: &Path) -> impl Fn(io::Error) -> ContentError {
+    move |cause| ContentError::Unpack { dir: dir.to_owned(), cause }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fs::{self, DirEntry};
 use std::path::{Path, PathBuf};
 
-use crate::parts::{Listing, resolve_below};
+use crate::listing::{Listing, resolve_below};
 
 const LARGE_BYTES: u64 = 50 << 20;
 /// Counting stops here, so that a folder of a million files costs no more than this.

@@ -1,10 +1,14 @@
 //! Lists the files of an `--input`.
 
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::time::SystemTime;
 
-use crate::error::{ArchiveError, Result, reading};
-use crate::parts::{Entry, Listing, ListingKind, is_env_file, resolve_below};
+use crate::error::{ContentError, Result, reading};
+use crate::listing::{Entry, Listing, ListingKind, is_env_file, resolve_below};
+use crate::walk::{Found, walk_in_parallel};
 
 #[derive(Debug, Clone, thiserror::Error)]
 #[error(
@@ -16,11 +20,7 @@ pub struct InvalidInputName {
 
 /// An input's name becomes a file name on the machine, and is written in shell scripts.
 pub fn check_input_name(name: &str) -> Result<(), InvalidInputName> {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-    if (1..=100).contains(&name.len())
-        && name.chars().all(is_plain)
-        && !name.starts_with(['.', '-'])
-    {
+    if stado_model::is_plain_name(name) {
         return Ok(());
     }
     Err(InvalidInputName { name: name.to_owned() })
@@ -29,6 +29,7 @@ pub fn check_input_name(name: &str) -> Result<(), InvalidInputName> {
 /// Lists the file or folder `path`, without `.git`, `.env` files and the paths in `exclude` that
 /// lie below it. Ignore rules do not apply, and symlinks are followed.
 pub fn list_input(path: &Path, exclude: &[PathBuf]) -> Result<Listing> {
+    let listed_at = SystemTime::now();
     let root = path.canonicalize().map_err(reading(path))?;
     let metadata = fs::metadata(&root).map_err(reading(path))?;
     let mut entries = Vec::new();
@@ -37,27 +38,43 @@ pub fn list_input(path: &Path, exclude: &[PathBuf]) -> Result<Listing> {
         entries.push(Entry { name: PathBuf::new(), path: root.clone(), metadata, link: None });
     } else if metadata.is_dir() {
         let exclude = resolve_below(&root, exclude);
-        let walk = ignore::WalkBuilder::new(&root)
-            .standard_filters(false)
-            .follow_links(true)
-            .sort_by_file_name(Ord::cmp)
-            .filter_entry(move |found| {
-                found.file_name() != ".git" && !exclude.iter().any(|out| found.path() == out)
-            })
-            .build();
-        for found in walk {
-            let found = found.map_err(ArchiveError::ListInput)?;
-            let name = found.path().strip_prefix(&root).ok().filter(|_| found.depth() > 0);
-            let Some(name) = name.map(Path::to_owned) else { continue };
-            let metadata = fs::metadata(found.path()).map_err(reading(found.path()))?;
-            if is_env_file(found.file_name(), &metadata) {
-                left_out.push(name);
-            } else {
-                entries.push(Entry { name, path: found.into_path(), metadata, link: None });
+        let visit = |Found { name, path, mut metadata }: Found| {
+            if name.ends_with(".git") || exclude.contains(&path) {
+                return Ok(None);
             }
-        }
+            if metadata.is_symlink() {
+                metadata = follow(&root, &path)
+                    .map_err(|cause| ContentError::ListInput { link: path.clone(), cause })?;
+            }
+            let is_folder = metadata.is_dir();
+            Ok(Some((Entry { name, path, metadata, link: None }, is_folder)))
+        };
+        entries = walk_in_parallel(&root, visit)?;
+        let is_secret =
+            |it: &mut Entry| is_env_file(it.name.file_name().unwrap_or_default(), &it.metadata);
+        left_out = entries.extract_if(.., is_secret).map(|entry| entry.name).collect();
     } else {
         return Err(reading(path)(io::Error::other("it is not a file or a folder")));
     }
-    Ok(Listing { root, entries, kind: ListingKind::Input, left_out, notices: Vec::new() })
+    Ok(Listing {
+        root,
+        entries,
+        kind: ListingKind::Input,
+        listed_at,
+        left_out,
+        notices: Vec::new(),
+    })
+}
+
+/// The metadata of a symlink's target, unless that is a folder on the way from `root` to the link.
+fn follow(root: &Path, link: &Path) -> io::Result<Metadata> {
+    let target = fs::metadata(link)?;
+    let is_target = |folder: &Path| {
+        fs::metadata(folder).is_ok_and(|it| (it.dev(), it.ino()) == (target.dev(), target.ino()))
+    };
+    let mut folders = link.ancestors().skip(1).take_while(|folder| folder.starts_with(root));
+    if target.is_dir() && folders.any(is_target) {
+        return Err(io::Error::other("it leads to a folder that contains it"));
+    }
+    Ok(target)
 }

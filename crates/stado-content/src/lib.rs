@@ -1,43 +1,73 @@
-//! Packs and unpacks working folders, inputs, outputs and checkpoints.
+//! How Stado stores and moves files: working folders, inputs, results, checkpoints and volumes.
 //!
-//! An archive is a tar file under zstd. Every function here blocks, and streams what it handles.
+//! A [`Manifest`] lists files as ranges of chunks, and a chunk is named by the hash of its bytes.
+//! [`upload`] splits a [`Listing`] into chunks and sends those that a [`ChunkSink`] lacks.
+//! [`Download`] rebuilds the files from a [`ChunkSource`]. Both stream, in bounded memory.
 //!
 //! This crate is internal to Stado, and has no stable API.
 #![doc(hidden)]
 
+pub mod frames;
+pub mod legacy;
 pub mod table;
 
 mod archive;
+mod chunk;
 mod digest;
-mod discard;
+mod download;
 mod error;
 mod git;
+mod hash_cache;
 mod ignored;
 mod input;
+mod listing;
+mod local_chunks;
 mod manifest;
 mod notice;
 mod outputs;
-mod parts;
-#[cfg(test)]
-mod properties;
+mod patterns;
 mod rules;
+mod split;
 mod symlinks;
 #[cfg(test)]
 mod tests;
 mod unpack;
+mod upload;
+mod walk;
 mod workdir;
 
-pub use archive::FIXED_MTIME;
+pub use archive::ArchivePart;
+pub use chunk::{Chunk, MAX_CHUNK_BYTES, StoredChunk};
 pub use digest::Digest;
-pub use discard::{Discard, DiscardError};
-pub use error::ArchiveError;
+pub use download::{ChunkSource, DEFAULT_MAX_OUTPUTS, Download};
+pub use error::ContentError;
+pub use hash_cache::HashCache;
 pub use input::{InvalidInputName, check_input_name, list_input};
-pub use manifest::{Manifest, WholeFile};
+pub use listing::Listing;
+pub use local_chunks::LocalChunks;
+pub use manifest::{Builder, Entry, Kind, Links, Manifest, Summary, is_inner_link};
 pub use notice::Notice;
-pub use outputs::{
-    Destination, Output, Repacked, Source, Unreadable, pack_checkpoint, pack_outputs,
-    repack_outputs,
-};
-pub use parts::{Body, Listing, Part};
-pub use unpack::{DEFAULT_MAX_OUTPUTS, is_inner_link, unpack_checkpoint, unpack_outputs};
+pub use outputs::{Output, Source, Unreadable};
+pub use patterns::{Discard, Include, PatternError};
+pub use split::{MAX_INLINE_BYTES, Split};
+pub use stado_model::ChunkId;
+pub use unpack::{Modes, NewFile, make_folders};
+pub use upload::{ChunkSink, upload};
+pub use walk::{Found, walk_in_parallel};
 pub use workdir::{DEFAULT_MAX_WORKDIR, MAX_WORKDIR, list_workdir};
+
+/// The size of the chunks that one request carries. It may be exceeded by one chunk.
+pub const BATCH_BYTES: usize = 4 << 20;
+/// The most chunks that one request carries.
+pub const MAX_BATCH_CHUNKS: usize = 256;
+/// The most chunks that one request asks about.
+pub const MAX_QUERY_CHUNKS: usize = 8192;
+/// How many requests one transfer has in flight. It hides the delay of a distant machine.
+const CONCURRENT_BATCHES: usize = 8;
+
+/// Runs `work` on a blocking thread.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> error::Result<T> + Send + 'static,
+) -> error::Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| ContentError::Cancelled)?
+}

@@ -1,19 +1,18 @@
-//! Packs a job's results or its checkpoint.
+//! Lists what a job has written: its results, its checkpoint, or its changes to a mount.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Write};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use stado_model::Bundle;
+use crate::error::{Result, reading};
+use crate::listing::{Entry, Listing, ListingKind};
+use crate::walk::{Found, walk_in_parallel};
 
-use crate::archive::{Attributes, Writer, open};
-use crate::error::{Result, reading, writing};
-use crate::{Digest, Discard};
-
-/// A file, folder or symlink to pack.
+/// A file, folder or symlink to send.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Output {
-    /// Its path in the archive.
+    /// Its path in the manifest.
     pub name: PathBuf,
     pub source: Source,
 }
@@ -24,8 +23,8 @@ pub enum Source {
     Folder(PathBuf),
     /// A regular file, with its size when it was found.
     File { path: PathBuf, bytes: u64 },
-    /// Only a checkpoint may contain one, and [only of some targets](super::is_inner_link).
-    Link(PathBuf),
+    /// A symlink, and the target that it is sent with.
+    Link { path: PathBuf, target: PathBuf },
 }
 
 impl Output {
@@ -33,123 +32,61 @@ impl Output {
         if let Source::File { bytes, .. } = self.source { bytes } else { 0 }
     }
 
-    /// The most that this entry can add to an archive.
-    pub fn max_packed_bytes(&self) -> u64 {
-        const HEADERS: u64 = 3 << 10;
-        self.bytes() + self.bytes() / 128 + HEADERS + self.name.as_os_str().len() as u64
+    pub fn path(&self) -> &Path {
+        let (Source::Folder(path) | Source::File { path, .. } | Source::Link { path, .. }) =
+            &self.source;
+        path
     }
 }
 
-/// Where an archive is written, and when the writing is aborted.
-pub struct Destination<'a> {
-    pub path: &'a Path,
-    /// A larger archive fails with [`ErrorKind::FileTooLarge`].
-    pub max_bytes: u64,
-    /// The writing fails once this returns false.
-    pub is_wanted: &'a dyn Fn() -> bool,
-}
-
-/// A file that could not be opened, and so was not packed.
-pub type Unreadable = (Output, io::Error);
-
-/// Returns the size of the archive.
-pub fn pack_outputs(outputs: &[Output], to: &Destination) -> Result<(u64, Vec<Unreadable>)> {
-    let (sink, unreadable) = pack(outputs, Sink::new(to, None)?)?;
-    Ok((sink.bytes, unreadable))
-}
-
-/// Returns the size and hash of the archive. The same files give the same archive.
-pub fn pack_checkpoint(outputs: &[Output], to: &Destination) -> Result<(Bundle, Vec<Unreadable>)> {
-    let (sink, unreadable) = pack(outputs, Sink::new(to, Some(Digest::default()))?)?;
-    Ok((sink.digest.unwrap_or_default().finish(), unreadable))
-}
-
-fn pack<'a>(outputs: &[Output], sink: Sink<'a>) -> Result<(Sink<'a>, Vec<Unreadable>)> {
-    let path = sink.to.path;
-    let mut writer = Writer::new(sink, path)?;
-    let mut unreadable = Vec::new();
-    for output in outputs {
-        match &output.source {
-            Source::Folder(path) => {
-                let attributes = fs::metadata(path).map(|metadata| Attributes::exact(&metadata));
-                writer.folder(&output.name, attributes.unwrap_or(Attributes::fixed(0o755)))?;
-            }
-            Source::File { path, .. } => match File::open(path) {
-                Ok(file) => {
-                    let metadata = file.metadata().map_err(reading(&output.name))?;
-                    let attributes = Attributes::exact(&metadata);
-                    writer.file(&output.name, file.take(metadata.len()), attributes)?;
-                }
-                Err(error) => unreadable.push((output.clone(), error)),
-            },
-            Source::Link(target) => writer.symlink(&output.name, target)?,
-        }
-    }
-    Ok((writer.finish()?, unreadable))
-}
-
-/// An archive that was written again without some of its files.
-pub struct Repacked {
+/// A file that could not be read, and so was left out.
+#[derive(Debug)]
+pub struct Unreadable {
+    pub name: PathBuf,
     pub bytes: u64,
-    /// The files that are left, with their sizes.
-    pub kept: Vec<(PathBuf, u64)>,
-    pub discarded: Vec<(PathBuf, u64)>,
+    pub cause: io::Error,
 }
 
-/// Copies an archive that [`pack_outputs`] wrote, without what `discard` matches.
-pub fn repack_outputs(archive: &Path, discard: &Discard, to: &Destination) -> Result<Repacked> {
-    let mut writer = Writer::new(Sink::new(to, None)?, to.path)?;
-    let mut kept = Vec::new();
-    let mut discarded = Vec::new();
-    for entry in open(archive)?.entries().map_err(reading(archive))? {
-        let mut entry = entry.map_err(reading(archive))?;
-        let name = entry.path().map_err(reading(archive))?.into_owned();
-        let attributes = Attributes::read(&mut entry).map_err(reading(archive))?;
-        let is_folder = entry.header().entry_type().is_dir();
-        let bytes = entry.size();
-        match (is_folder, discard.matches(&name, is_folder)) {
-            (true, true) => {}
-            (true, false) => writer.folder(&name, attributes)?,
-            (false, true) => discarded.push((name, bytes)),
-            (false, false) => {
-                writer.file(&name, entry.take(bytes), attributes)?;
-                kept.push((name, bytes));
-            }
-        }
-    }
-    Ok(Repacked { bytes: writer.finish()?.bytes, kept, discarded })
-}
-
-struct Sink<'a> {
-    to: &'a Destination<'a>,
-    file: File,
-    bytes: u64,
-    digest: Option<Digest>,
-}
-
-impl<'a> Sink<'a> {
-    fn new(to: &'a Destination<'a>, digest: Option<Digest>) -> Result<Self> {
-        Ok(Self { to, file: File::create(to.path).map_err(writing(to.path))?, bytes: 0, digest })
-    }
-}
-
-impl Write for Sink<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if !(self.to.is_wanted)() {
-            return Err(io::Error::other("it is no longer wanted"));
-        }
-        self.bytes += bytes.len() as u64;
-        if self.bytes > self.to.max_bytes {
-            return Err(ErrorKind::FileTooLarge.into());
-        }
-        self.file.write_all(bytes)?;
-        if let Some(digest) = &mut self.digest {
-            digest.update(bytes);
-        }
-        Ok(bytes.len())
+impl Listing {
+    /// An output that no longer exists is left out.
+    pub fn of_outputs(outputs: &[Output]) -> Self {
+        let listed_at = SystemTime::now();
+        let entry = |output: &Output| {
+            let (link, metadata) = match &output.source {
+                Source::Link { path, target } => (Some(target.clone()), path.symlink_metadata()),
+                _ => (None, output.path().metadata()),
+            };
+            let path = output.path().to_owned();
+            Some(Entry { name: output.name.clone(), path, metadata: metadata.ok()?, link })
+        };
+        let mut entries: Vec<_> = outputs.iter().filter_map(entry).collect();
+        entries.sort_by(|a, b| a.name.cmp(&b.name));
+        Self::from_entries(PathBuf::new(), entries, listed_at)
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
+    /// Lists `root` as it is, with its symlinks. `keep` gets each name, and whether it is a folder.
+    pub fn of_tree(root: &Path, keep: impl Fn(&Path, bool) -> bool + Sync) -> Result<Self> {
+        let listed_at = SystemTime::now();
+        let metadata = fs::metadata(root).map_err(reading(root))?;
+        if metadata.is_file() {
+            let file = Entry { name: PathBuf::new(), path: root.to_owned(), metadata, link: None };
+            return Ok(Self::from_entries(root.to_owned(), vec![file], listed_at));
+        }
+        let visit = |Found { name, path, metadata }: Found| {
+            let is_folder = metadata.is_dir();
+            let link = metadata.is_symlink().then(|| path.read_link().ok()).flatten();
+            Ok(keep(&name, is_folder).then_some((Entry { name, path, metadata, link }, is_folder)))
+        };
+        Ok(Self::from_entries(root.to_owned(), walk_in_parallel(root, visit)?, listed_at))
+    }
+
+    /// Each name with its size, except for folders.
+    pub fn files(&self) -> impl Iterator<Item = (&Path, u64)> {
+        self.entries.iter().filter(|it| !it.is_folder()).map(|it| (it.name.as_path(), it.bytes()))
+    }
+
+    fn from_entries(root: PathBuf, entries: Vec<Entry>, listed_at: SystemTime) -> Self {
+        let kind = ListingKind::Outputs;
+        Self { root, entries, kind, listed_at, left_out: Vec::new(), notices: Vec::new() }
     }
 }

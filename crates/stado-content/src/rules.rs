@@ -7,7 +7,7 @@ use std::rc::Rc;
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder, Glob};
 
-use crate::error::{ArchiveError, Result, reading};
+use crate::error::{ContentError, Result, reading};
 use crate::git::Repository;
 
 pub(super) const GITIGNORE: &str = ".gitignore";
@@ -134,7 +134,7 @@ pub(super) fn check_rules_are_text(folder: &Path) -> Result<()> {
         }
         match fs::read(&rules) {
             Ok(bytes) if str::from_utf8(&bytes).is_err() => {
-                return Err(ArchiveError::RulesNotText(rules));
+                return Err(ContentError::RulesNotText(rules));
             }
             Err(error) if rules.exists() => return Err(reading(&rules)(error)),
             _ => {}

@@ -3,10 +3,10 @@
 use std::fs::{self, Metadata};
 use std::path::{Component, Path, PathBuf};
 
-use crate::error::{ArchiveError, Result};
+use crate::error::{ContentError, Result};
+use crate::listing::is_env_file;
+use crate::manifest::is_plain;
 use crate::notice::Notice;
-use crate::parts::is_env_file;
-use crate::unpack::is_plain;
 
 /// A folder that is being sent: the working folder, or one that a symlink leads to.
 #[derive(Clone)]
@@ -73,7 +73,7 @@ impl Symlink<'_> {
         if let Some(home) = home
             && (home.starts_with(&target) || route.iter().any(|it| is_hidden_in(home, it)))
         {
-            return Err(ArchiveError::LinkToHidden { link, target });
+            return Err(ContentError::LinkToHidden { link, target });
         }
         let is_env = |path: &PathBuf| path.file_name().is_some_and(|it| is_env_file(it, &metadata));
         if route.iter().any(is_env) || target.iter().any(|part| part == ".git") {

@@ -1,181 +1,219 @@
-//! Unpacks an archive that was made on a rented machine, and so may be hostile.
+//! Writes a manifest's entries to a disk. Everything here blocks.
 
-use std::cell::Cell;
-use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, ErrorKind, Read, Write};
-use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::{Component, Path, PathBuf};
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use stado_core::Size;
-use tar::{Entry, EntryType};
+use bytes::Bytes;
 
-use crate::archive::Attributes;
-use crate::error::{ArchiveError, Result, unpacking, writing};
+use crate::download::files_in_order;
+use crate::error::{ContentError, Result, unpacking, writing};
+use crate::manifest::is_plain;
+use crate::{Chunk, Entry, Kind, MAX_CHUNK_BYTES, Manifest};
 
-pub const DEFAULT_MAX_OUTPUTS: Size = Size::gib(200);
-/// The tar reader keeps a long name in memory, whatever length it claims.
-const MAX_HEADER_BYTES: u64 = 1 << 20;
-/// The least that an entry counts towards the size limit, so that their number is bounded too.
-const MIN_ENTRY_BYTES: u64 = 64 << 10;
+/// The time of an input's files, in seconds since 1970. It is in 2000, since tools that make zip
+/// files refuse a date before 1980.
+pub(crate) const FIXED_MTIME: u64 = 946_684_800;
 
-/// A reader that fails once the shared count of remaining bytes is used up.
-struct LimitedReader<'a, R>(R, &'a Cell<u64>);
+/// How the modes and times of a manifest are applied.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Modes {
+    Exact,
+    /// The owner can read and write each file, the umask applies, and folders get only their times.
+    Writable,
+    /// Nobody can write, and an entry without a time gets a fixed one.
+    ReadOnly,
+}
 
-impl<R: Read> Read for LimitedReader<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Self(source, left) = self;
-        if left.get() == 0 {
-            return Err(io::Error::other("the archive has a header of over 1 MiB"));
+impl Modes {
+    /// Gives an open file or folder the mode and time of `entry`.
+    pub fn apply(self, entry: &Entry, file: &File) -> io::Result<()> {
+        self.time(entry).map_or(Ok(()), |time| file.set_modified(time))?;
+        self.mode(entry).map_or(Ok(()), |mode| file.set_permissions(Permissions::from_mode(mode)))
+    }
+
+    pub fn are_applied(self, entry: &Entry, file: &Metadata) -> bool {
+        self.time(entry).is_none_or(|time| file.modified().is_ok_and(|it| it == time))
+            && self.mode(entry).is_none_or(|mode| file.permissions().mode() & 0o7777 == mode)
+    }
+
+    fn time(self, entry: &Entry) -> Option<SystemTime> {
+        entry.modified.or((self != Self::Writable).then(fixed_time))
+    }
+
+    fn mode(self, entry: &Entry) -> Option<u32> {
+        match self {
+            Self::Exact => Some(entry.mode),
+            Self::Writable => None,
+            Self::ReadOnly => {
+                Some(entry.mode & 0o555 | if entry.is_folder() { 0o500 } else { 0o400 })
+            }
         }
-        let length = source.take(left.get()).read(buffer)?;
-        left.set(left.get() - length as u64);
-        Ok(length)
     }
 }
 
-/// Unpacks a job's outputs into `dir`, replacing files of the same name, and counts the files.
-///
-/// Anything but a file or folder inside `dir` is refused, no symlink in `dir` is followed, and no
-/// special mode is kept. No file is started that would exceed `limit` or the free disk.
-pub fn unpack_outputs(from: impl Read, dir: &Path, limit: Size) -> Result<u64> {
-    unpack(from, dir, limit, false)
+pub(crate) fn fixed_time() -> SystemTime {
+    UNIX_EPOCH + Duration::from_secs(FIXED_MTIME)
 }
 
-fn unpack(archive: impl Read, dir: &Path, limit: Size, allows_symlinks: bool) -> Result<u64> {
-    let mut folder_times = Vec::new();
-    let read_limit = Cell::new(MAX_HEADER_BYTES);
-    let decoder = zstd::Decoder::new(archive).map_err(unpacking(dir))?;
-    let mut tar = tar::Archive::new(LimitedReader(decoder, &read_limit));
-    fs::create_dir_all(dir).map_err(writing(dir))?;
-    let mut files = 0;
-    let mut left = limit.as_mib().saturating_mul(1 << 20);
-    for entry in tar.entries().map_err(unpacking(dir))? {
-        let mut entry = entry.map_err(unpacking(dir))?;
-        let name = entry.path().map_err(unpacking(dir))?.into_owned();
-        // Each part of a name can be a new folder.
-        let folders = new_folders(dir, &name) * MIN_ENTRY_BYTES;
-        let cost = entry.size().max(MIN_ENTRY_BYTES).saturating_add(folders);
-        left = left.checked_sub(cost).ok_or(ArchiveError::UnpacksTooLarge(limit))?;
-        let inside = is_plain(&name);
-        let attributes = Attributes::read(&mut entry).map_err(unpacking(dir))?;
-        let target = entry.link_name().map_err(unpacking(dir))?.map(|it| it.into_owned());
-        let path = dir.join(&name);
-        match (entry.header().entry_type(), name.parent(), target) {
-            (EntryType::Directory, ..) if inside => {
-                folder_times.push((make_folders(dir, &name)?, attributes));
+pub(crate) struct Unpacker<'a> {
+    root: &'a Path,
+    modes: Modes,
+    is_atomic: bool,
+    /// The folder of the last entry, which is known to be one.
+    last_folder: PathBuf,
+}
+
+impl<'a> Unpacker<'a> {
+    pub fn new(root: &'a Path, modes: Modes, is_atomic: bool) -> Self {
+        Self { root, modes, is_atomic, last_folder: PathBuf::new() }
+    }
+
+    /// `next_chunk` gives the chunks in the order of the files, without consecutive repeats.
+    pub fn unpack(
+        mut self,
+        manifest: &Manifest,
+        mut next_chunk: impl FnMut() -> Result<Bytes>,
+    ) -> Result<u64> {
+        let folders = || manifest.entries().iter().filter(|entry| entry.is_folder());
+        if !manifest.is_single_file() {
+            fs::create_dir_all(self.root).map_err(writing(self.root))?;
+        }
+        folders().try_for_each(|folder| make_folders(self.root, &folder.path).map(|_| ()))?;
+
+        let files = files_in_order(manifest);
+        let mut current: (Option<Chunk>, Bytes) = Default::default();
+        for entry in &files {
+            let path = self.place(entry)?;
+            let created = NewFile::create(&path, entry, self.is_atomic);
+            let mut file = created.map_err(unpacking(&path))?;
+            for (chunk, within) in manifest.pieces(entry) {
+                if current.0 != Some(chunk) {
+                    current = (Some(chunk), next_chunk()?);
+                }
+                file.file.write_all(&current.1[within]).map_err(unpacking(&path))?;
             }
-            (EntryType::Regular, Some(parent), _) if inside => {
-                make_folders(dir, parent)?;
-                read_limit.set(entry.size().saturating_add(1));
-                write_file(&mut entry, attributes, &path).map_err(unpacking(&path))?;
-                files += 1;
-            }
-            (EntryType::Symlink, Some(parent), Some(target))
-                if inside && allows_symlinks && is_inner_link(&name, &target) =>
-            {
-                let folder = make_folders(dir, parent)?;
-                let link = tempfile::Builder::new().make_in(folder, |at| symlink(&target, at));
+            file.finish(entry, self.modes).map_err(unpacking(&path))?;
+        }
+        // Links come after the files, so that no file is written through one.
+        for entry in manifest.entries() {
+            if let Kind::Link(target) = &entry.kind {
+                let path = self.place(entry)?;
+                let folder = path.parent().unwrap_or(&path);
+                let link = tempfile::Builder::new().make_in(folder, |at| symlink(target, at));
                 link.and_then(|link| Ok(link.persist(&path)?)).map_err(unpacking(&path))?;
             }
-            _ => return Err(ArchiveError::UnsafeEntry(name)),
         }
-        read_limit.set(MAX_HEADER_BYTES);
+        // Folders come last, children first: filling a folder changes its time, and its mode may
+        // forbid writing.
+        for entry in folders().rev() {
+            let path = entry.path_in(self.root);
+            File::open(&path)
+                .and_then(|it| self.modes.apply(entry, &it))
+                .map_err(unpacking(&path))?;
+        }
+        Ok(files.len() as u64)
     }
-    // The checksum comes after the last entry.
-    io::copy(&mut tar.into_inner().0.take(1 << 20), &mut io::sink()).map_err(unpacking(dir))?;
-    for (folder, attributes) in folder_times {
-        File::open(&folder).and_then(|it| set_time(&it, attributes)).map_err(unpacking(&folder))?;
+
+    /// Makes the folders that lead to `entry`, and returns its path.
+    fn place(&mut self, entry: &Entry) -> Result<PathBuf> {
+        if let Some(folder) = entry.path.parent().filter(|folder| *folder != self.last_folder) {
+            make_folders(self.root, folder)?;
+            self.last_folder = folder.to_owned();
+        }
+        Ok(entry.path_in(self.root))
     }
-    Ok(files)
 }
 
-/// Whether a symlink at `name` leads to a place inside the archive's folder, whatever other such symlinks
-/// it passes through.
-pub fn is_inner_link(name: &Path, target: &Path) -> bool {
-    let mut parts = target.components().skip_while(|part| *part == Component::CurDir).peekable();
-    let ups = std::iter::from_fn(|| parts.next_if_eq(&Component::ParentDir)).count();
-    ups < name.iter().count() && parts.all(|part| matches!(part, Component::Normal(_)))
-}
-
-/// Unpacks a checkpoint into the folder `inside` of `dir`, as outputs are, with its inner symlinks.
-pub fn unpack_checkpoint(from: impl Read, dir: &Path, inside: &Path, limit: Size) -> Result<u64> {
-    if !is_plain(inside) {
-        return Err(ArchiveError::UnsafeEntry(inside.to_owned()));
+/// Makes the folder `name` below `root`, and returns its path. No symlink is followed.
+pub fn make_folders(root: &Path, name: &Path) -> Result<PathBuf> {
+    if !is_plain(name) {
+        return Err(ContentError::UnsafeEntry(name.to_owned()));
     }
-    unpack(from, &make_folders(dir, inside)?, limit, true)
-}
-
-/// Whether a path is relative and has no `.` or `..`.
-pub(super) fn is_plain(path: &Path) -> bool {
-    path.components().all(|part| matches!(part, Component::Normal(_)))
-}
-
-fn new_folders(dir: &Path, name: &Path) -> u64 {
-    name.ancestors().skip(1).take_while(|folder| !dir.join(folder).exists()).count() as u64
-}
-
-pub(super) fn make_folders(dir: &Path, name: &Path) -> Result<PathBuf> {
-    let mut path = dir.to_owned();
+    let mut path = root.to_owned();
     for part in name {
         path.push(part);
         match fs::symlink_metadata(&path) {
             Ok(found) if found.is_dir() => {}
-            Ok(_) => return Err(ArchiveError::InTheWay(path)),
+            Ok(_) => return Err(ContentError::InTheWay(path)),
             Err(_) => fs::create_dir_all(&path).map_err(writing(&path))?,
         }
     }
     Ok(path)
 }
 
-/// The file appears complete or not at all, and takes the place of a symlink without following it.
-fn write_file(entry: &mut Entry<impl Read>, attributes: Attributes, path: &Path) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    let disk = rustix::fs::statvfs(folder)?;
-    if disk.f_blocks > 0 && entry.size() > disk.f_bavail.saturating_mul(disk.f_frsize) {
-        return Err(io::Error::new(ErrorKind::StorageFull, "the disk has no room for it"));
-    }
-    let mode = attributes.mode | 0o600;
-    let mut fill = |file: &File| {
-        let mut buffered = BufWriter::with_capacity(128 << 10, file);
-        if io::copy(entry, &mut buffered)? != entry.size() {
-            return Err(io::Error::other("the archive ends in the middle of it"));
-        }
-        buffered.flush()?;
-        set_time(file, attributes)
-    };
+/// A file that is being written.
+pub struct NewFile {
+    pub file: File,
+    path: PathBuf,
+    draft: Option<Draft>,
+}
+
+/// Where a file is until it is complete.
+enum Draft {
+    /// It has no name, so it vanishes if the process is killed. This path can give it one.
     #[cfg(target_os = "linux")]
-    if let Some((file, handle)) = unnamed_file(folder, mode) {
-        use rustix::fs::{AtFlags, CWD, linkat};
-        fill(&file)?;
-        let link = |at: &Path| Ok(linkat(CWD, &handle, CWD, at, AtFlags::SYMLINK_FOLLOW)?);
-        if link(path).is_err() {
-            tempfile::Builder::new().make_in(folder, link)?.persist(path)?;
+    Unnamed(PathBuf),
+    Named(tempfile::TempPath),
+}
+
+impl NewFile {
+    /// An atomic file appears once it is finished, and then replaces a file or a symlink.
+    pub fn create(path: &Path, entry: &Entry, is_atomic: bool) -> io::Result<Self> {
+        let folder = path.parent().unwrap_or(path);
+        if entry.bytes() > MAX_CHUNK_BYTES as u64 {
+            let disk = rustix::fs::statvfs(folder)?;
+            if disk.f_blocks > 0 && entry.bytes() > disk.f_bavail.saturating_mul(disk.f_frsize) {
+                return Err(io::Error::new(ErrorKind::StorageFull, "the disk has no room for it"));
+            }
         }
-        return Ok(());
+        let mode = entry.mode | 0o600;
+        let (file, draft) = match is_atomic {
+            true => Draft::create(folder, mode).map(|(file, draft)| (file, Some(draft)))?,
+            false => (File::options().write(true).create_new(true).mode(mode).open(path)?, None),
+        };
+        Ok(Self { file, path: path.to_owned(), draft })
     }
-    let file =
-        tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
-    fill(file.as_file())?;
-    file.persist(path)?;
-    Ok(())
+
+    pub fn finish(self, entry: &Entry, modes: Modes) -> io::Result<()> {
+        modes.apply(entry, &self.file)?;
+        match self.draft {
+            None => {}
+            Some(Draft::Named(draft)) => draft.persist(&self.path)?,
+            #[cfg(target_os = "linux")]
+            Some(Draft::Unnamed(handle)) => {
+                use rustix::fs::{AtFlags, CWD, linkat};
+                let link = |at: &Path| Ok(linkat(CWD, &handle, CWD, at, AtFlags::SYMLINK_FOLLOW)?);
+                if link(&self.path).is_err() {
+                    let folder = self.path.parent().unwrap_or(&self.path);
+                    tempfile::Builder::new().make_in(folder, link)?.persist(&self.path)?;
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
-/// A file that vanishes if the process is killed, and the path by which it can be given a name.
-#[cfg(target_os = "linux")]
-fn unnamed_file(folder: &Path, mode: u32) -> Option<(File, PathBuf)> {
-    use std::os::fd::AsRawFd;
+impl Draft {
+    fn create(folder: &Path, mode: u32) -> io::Result<(File, Self)> {
+        #[cfg(target_os = "linux")]
+        {
+            use std::os::fd::AsRawFd;
 
-    use rustix::fs::{Mode, OFlags};
-    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-    let file = rustix::fs::open(folder, flags, Mode::from_raw_mode(mode)).ok()?;
-    let handle = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
-    handle.exists().then(|| (file.into(), handle))
-}
-
-/// An entry with the fixed time had none recorded, and keeps the current time.
-fn set_time(file: &File, attributes: Attributes) -> io::Result<()> {
-    if attributes == Attributes::fixed(attributes.mode) {
-        return Ok(());
+            use rustix::fs::{Mode, OFlags};
+            let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+            if let Ok(file) = rustix::fs::open(folder, flags, Mode::from_raw_mode(mode)) {
+                let handle = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+                if handle.exists() {
+                    return Ok((file.into(), Self::Unnamed(handle)));
+                }
+            }
+        }
+        let mut builder = tempfile::Builder::new();
+        let (file, path) =
+            builder.permissions(Permissions::from_mode(mode)).tempfile_in(folder)?.into_parts();
+        Ok((file, Self::Named(path)))
     }
-    file.set_modified(attributes.modified)
 }

@@ -3,14 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 use std::{fs, io};
 
 use ignore::Match;
 use stado_core::Size;
 
-use crate::error::{ArchiveError, Result, listing, reading};
+use crate::error::{ContentError, Result, listing, reading};
+use crate::listing::{Entry, Listing, ListingKind, is_env_file, unless_gone};
 use crate::notice::Notice;
-use crate::parts::{Entry, Listing, ListingKind, is_env_file, unless_gone};
 use crate::rules::{self, GITIGNORE, GitRules, Rules, STADOIGNORE};
 use crate::symlinks::{self, Action, Symlink, Tree};
 
@@ -30,6 +31,7 @@ const PLACEHOLDERS: [&str; 3] = [GITIGNORE, STADOIGNORE, ".gitkeep"];
 pub fn list_workdir(dir: &Path, exclude: &[PathBuf], limit: Size) -> Result<Listing> {
     let root = dir.canonicalize().map_err(reading(dir))?;
     fs::read_dir(&root).map_err(reading(&root))?;
+    let listed_at = SystemTime::now();
     let mut walk = Walk {
         root: root.clone(),
         excluded: exclude.iter().filter_map(|path| path.canonicalize().ok()).collect(),
@@ -49,7 +51,7 @@ pub fn list_workdir(dir: &Path, exclude: &[PathBuf], limit: Size) -> Result<List
     }
     walk.add_final_notices();
     let Walk { entries, left_out, notices, .. } = walk;
-    Ok(Listing { root, entries, kind: ListingKind::Workdir, left_out, notices })
+    Ok(Listing { root, entries, kind: ListingKind::Workdir, listed_at, left_out, notices })
 }
 
 #[derive(Default)]
@@ -270,7 +272,7 @@ impl Walk {
         }
     }
 
-    fn too_large(mut self, limit: Size) -> ArchiveError {
+    fn too_large(mut self, limit: Size) -> ContentError {
         self.entries.sort_by_key(|entry| Reverse(entry.bytes()));
         let files = self.entries.iter().take(5).filter(|entry| entry.bytes() > 0);
         let size = |entry: &Entry| Size::mib(entry.bytes().div_ceil(1 << 20));
@@ -281,8 +283,8 @@ impl Walk {
             }
             _ => None,
         });
-        let error = ArchiveError::TooLarge { dir: self.root, limit, largest };
+        let error = ContentError::TooLarge { dir: self.root, limit, largest };
         let Some((link, target)) = followed else { return error };
-        ArchiveError::LinkTooLarge { error: error.into(), link, target }
+        ContentError::LinkTooLarge { error: error.into(), link, target }
     }
 }

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Result;
+use crate::agents::registry::Links;
 use crate::providers::Adapters;
 use crate::storage::Records;
 
@@ -41,8 +42,9 @@ pub(crate) struct AppState {
     /// A counter that rises with each engine step and each piece of a log.
     pub revision: watch::Sender<u64>,
     pub local_links: watch::Sender<LocalLinks>,
+    pub links: Links,
     pub agent_links: TaskTracker,
-    /// The uploads in progress. A submit will follow each, so the coordinator is not idle.
+    /// The uploads and the collection in progress, during which the coordinator is not idle.
     pub uploads: TaskTracker,
     /// Cancelled when this leader session ends.
     pub stop: CancellationToken,

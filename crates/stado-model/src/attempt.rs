@@ -117,7 +117,7 @@ impl Attempt {
 pub struct Report {
     pub outcome: Outcome,
     pub log_bytes: u64,
-    /// The size of the archive of its outputs; zero if it left none.
+    /// The size of its outputs. It is zero only if it left none.
     pub output_bytes: u64,
     #[serde(default, skip_serializing_if = "ResultSummary::is_empty")]
     pub summary: ResultSummary,

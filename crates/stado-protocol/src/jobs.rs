@@ -166,7 +166,7 @@ pub struct JobStatus {
 pub struct CheckpointStatus {
     /// The attempt that saved it. In a resumed rerun this can be an attempt of an earlier batch.
     pub attempt: AttemptId,
-    /// The hash and the size of its compressed archive.
+    /// The hash of its manifest, and the size of its files.
     #[serde(flatten)]
     pub archive: Bundle,
     #[schemars(with = "Option<String>")]
@@ -190,6 +190,7 @@ pub struct AttemptStatus {
     pub reason: Option<String>,
     /// The size of its log. Null until it has delivered its result.
     pub log_bytes: Option<u64>,
+    /// The size of its outputs, which is at least 1 if it has any.
     pub output_bytes: Option<u64>,
     /// What its agent reported about its results.
     #[serde(default, skip_serializing_if = "ResultSummary::is_empty")]

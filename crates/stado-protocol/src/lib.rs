@@ -3,6 +3,7 @@
 //! This crate is internal to Stado, and has no stable API.
 #![doc(hidden)]
 
+pub mod content;
 pub mod exec;
 pub mod link;
 

@@ -1,4 +1,5 @@
-//! The agent link: one WebSocket, with JSON messages in text frames and [`Chunk`]s in binary ones.
+//! The agent link: one WebSocket, with JSON messages in text frames and [`Segment`]s of logs in
+//! binary ones. Files go over HTTP beside it, by the routes in [`content`](crate::content).
 //!
 //! Any message may be lost. Bytes are identified by their offset and attempts by their id, and on
 //! each connection `Hello` and `Welcome` report what each side already has. The agent keeps a result,
@@ -19,7 +20,7 @@ use stado_model::{
     Login, Report, Row, SecretValues, Transfer, WorkdirSource,
 };
 
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// What `stado-agent --version` prints.
 pub fn agent_version() -> String {
@@ -27,8 +28,8 @@ pub fn agent_version() -> String {
 }
 
 pub const PATH: &str = "/v1/agent/link";
-/// The largest payload of one chunk.
-pub const CHUNK_BYTES: usize = 256 << 10;
+/// The largest payload of one segment.
+pub const SEGMENT_BYTES: usize = 256 << 10;
 /// The largest message that an agent accepts.
 pub const MAX_TO_AGENT_BYTES: usize = 4 << 20;
 /// The largest message that a coordinator accepts. It is smaller, since agents are many and
@@ -69,15 +70,13 @@ pub enum ToCoordinator {
     Hello { version: u32, identity: Option<Identity>, greeting: AgentInfo },
     /// The heartbeat, also sent when the figures change enough to matter.
     Capacity { capacity: Capacity },
-    /// Requests a bundle's chunks from `offset` to its end.
-    Fetch { bundle: Bundle, offset: u64 },
+    /// An agent of release 0.1.0 waits for a job's files. It is refused, so that the job is requeued.
+    Fetch { bundle: Bundle },
     /// Sent when the activity changes, before the log that follows it.
     Activity { attempt: AttemptId, activity: Activity },
     /// The progress of a large transfer, at most twice a second.
     Transfer { attempt: AttemptId, transfer: Transfer },
-    /// The outputs were packed again: delete what has arrived, since they start over at offset 0.
-    RestartOutputs { attempt: AttemptId },
-    /// Sent after the last chunk of the attempt's log, checkpoint and outputs.
+    /// Sent after the last of the attempt's log, once its checkpoint and outputs are stored.
     Finished { attempt: AttemptId, report: Report },
     /// The attempt was prefetched, and will not be started.
     HandBack { attempt: AttemptId },
@@ -105,8 +104,9 @@ pub struct Identity {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum ToAgent {
     /// The first message to an agent that is accepted. It has an entry for each attempt of the
-    /// greeting that is still wanted; an `AckResult` follows for each of the others.
-    Welcome { version: u32, received: Vec<Received> },
+    /// greeting that is still wanted; an `AckResult` follows for each of the others. The
+    /// token is for the requests that move files, and is valid until this link ends.
+    Welcome { version: u32, received: Vec<Received>, token: String },
     /// Sent instead of `Welcome` when this coordinator cannot serve the agent and another could.
     /// The agent keeps its jobs and results, and reconnects.
     Refuse { reason: String },
@@ -125,7 +125,7 @@ pub enum ToAgent {
     /// How long from now the machine's budget lasts, if it has one. `Welcome` clears it.
     #[serde(rename = "funded")]
     BudgetDeadline { funding: Option<BudgetDeadline> },
-    /// The answer to a `Fetch` that cannot be served. The attempts that wait for it fail.
+    /// The answer to a `Fetch`.
     NoBundle { bundle: Bundle, reason: String },
     /// There will be no more work: stop every job and exit. It can be sent instead of `Welcome`.
     #[serde(rename = "dismiss")]
@@ -150,11 +150,11 @@ pub struct StartOrder {
     pub gpus: Vec<u32>,
     /// Only for the job's environment: the agent writes them nowhere, and masks them in the log.
     pub secrets: SecretValues,
-    /// The checkpoint to start from. It is fetched like a bundle.
+    /// The manifest of the checkpoint to start from.
     pub checkpoint: Option<Bundle>,
     /// Set for a prefetched attempt, which waits until fewer jobs of its batch than this run.
     pub max_running: Option<u32>,
-    /// The largest archive of outputs, or of a checkpoint, that the coordinator stores.
+    /// The most that the files of its outputs, or of a checkpoint, may come to.
     pub max_result_bytes: u64,
 }
 
@@ -224,14 +224,13 @@ impl std::fmt::Debug for Coordinators {
 pub struct Received {
     pub attempt: AttemptId,
     pub log_bytes: u64,
+    /// See [`Stream::Outputs`].
     pub output_bytes: u64,
-    /// The last checkpoint that the agent began to send, and how many of its bytes have arrived.
-    pub checkpoint: Option<(Bundle, u64)>,
 }
 
-/// A part of a stream. A chunk that leaves a gap ends the connection.
+/// A part of a stream. One that leaves a gap ends the connection.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Chunk {
+pub struct Segment {
     pub stream: Stream,
     pub offset: u64,
     #[serde(skip)]
@@ -243,15 +242,12 @@ pub struct Chunk {
 pub enum Stream {
     /// A job's standard output and error, as one.
     Log(AttemptId),
-    /// The archive of what a job left in its output folder.
+    /// The archive in which an agent of release 0.1.0 returns a job's outputs. An upgrade must not
+    /// lose the results that such agents hold.
     Outputs(AttemptId),
-    /// An archive of the checkpoint folder. It replaces the previous one once its last byte has
-    /// arrived.
-    Checkpoint(AttemptId, Bundle),
-    Bundle(Bundle),
 }
 
-impl Chunk {
+impl Segment {
     /// A line of JSON that gives the stream and offset, then the bytes.
     pub fn encode(&self) -> Bytes {
         let mut frame = serde_json::to_vec(self).unwrap_or_default();
@@ -272,15 +268,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_chunk_keeps_its_bytes_whatever_they_are() {
+    fn a_segment_keeps_its_bytes_whatever_they_are() {
         let stream = Stream::Log("b1.0.1".parse().unwrap());
-        let chunk = Chunk { stream, offset: 7, bytes: Bytes::from_static(b"\n\0\xff\n") };
+        let segment = Segment { stream, offset: 7, bytes: Bytes::from_static(b"\n\0\xff\n") };
         assert_eq!(
-            &chunk.encode()[..],
+            &segment.encode()[..],
             b"{\"stream\":{\"log\":\"b1.0.1\"},\"offset\":7}\n\n\0\xff\n"
         );
-        assert_eq!(Chunk::decode(&chunk.encode()), Some(chunk));
-        assert_eq!(Chunk::decode(&Bytes::from_static(b"no header")), None);
+        assert_eq!(Segment::decode(&segment.encode()), Some(segment));
+        assert_eq!(Segment::decode(&Bytes::from_static(b"no header")), None);
     }
 
     #[test]

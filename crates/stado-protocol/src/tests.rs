@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use stado_model::{AttemptId, IndexRange, SecretField, Target};
 
-use crate::link::{Chunk, Stream};
+use crate::link::{Segment, Stream};
 use crate::{Token, user_name};
 
 #[test]
@@ -25,8 +25,8 @@ fn whatever_parses_as_an_id_a_range_or_a_frame_reads_back_the_same() {
         }
         if let Ok(attempt) = typed.parse::<AttemptId>() {
             let bytes = Vec::from_iter((0..9).map(|_| random.u8(8..12))).into();
-            let chunk = Chunk { stream: Stream::Log(attempt), offset: random.u64(..), bytes };
-            assert_eq!(Chunk::decode(&chunk.encode()), Some(chunk));
+            let chunk = Segment { stream: Stream::Log(attempt), offset: random.u64(..), bytes };
+            assert_eq!(Segment::decode(&chunk.encode()), Some(chunk));
             parsed += 1;
         }
     }

@@ -12,10 +12,19 @@ use tokio::time::error::Elapsed;
 use crate::{Result, StoreError};
 
 /// The format version is the number of these applied. A released one is never edited.
-const MIGRATIONS: [&str; 1] = [include_str!("../migrations/0001_initial.sql")];
+const MIGRATIONS: [&str; 2] = [
+    include_str!("../migrations/0001_initial.sql"),
+    include_str!("../migrations/0002_content.sql"),
+];
+
+/// The later migrations only add tables, so the records of this format can be read as they are.
+const OLDEST_READABLE_FORMAT: usize = 1;
 
 const SQLITE_SETUP: &str =
     "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;";
+
+/// The connection may last have made a [deferred](Durability::Deferred) commit.
+const SQLITE_BEGIN: &str = "PRAGMA synchronous = FULL; BEGIN IMMEDIATE";
 
 /// A coordinator that froze in a transaction must have lost its lock before it loses its lease.
 /// A commit must be durable, whatever the server's default.
@@ -26,6 +35,14 @@ const POSTGRES_SETUP: &str = "SET idle_in_transaction_session_timeout = '6s'; \
 const POSTGRES_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) type Statement = sqlx::query::Query<'static, Any, AnyArguments>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Durability {
+    /// The commit returns once it is on the disk, and so are all before it.
+    Synced,
+    /// The commit survives the process, and reaches the disk with the next synced one.
+    Deferred,
+}
 
 #[derive(Clone)]
 pub struct Store {
@@ -64,7 +81,7 @@ impl Store {
         }
         let url = read_only_url(path);
         let open = async {
-            if format_at(&url).await? < MIGRATIONS.len() {
+            if format_at(&url).await? < OLDEST_READABLE_FORMAT {
                 return Err(StoreError::Outdated);
             }
             let pool = AnyPoolOptions::new().max_connections(1).connect(&url).await?;
@@ -115,10 +132,22 @@ impl Store {
 
     /// Starts a transaction that excludes every other writer.
     pub(crate) async fn begin_write(&self) -> Result<Transaction<'static, Any>> {
-        let begin = if self.is_sqlite {
-            "BEGIN IMMEDIATE"
-        } else {
-            "BEGIN; SELECT pg_advisory_xact_lock(1)"
+        let begin =
+            if self.is_sqlite { SQLITE_BEGIN } else { "BEGIN; SELECT pg_advisory_xact_lock(1)" };
+        Ok(self.pool.begin_with(begin).await?)
+    }
+
+    /// Starts a transaction on tables that the engine does not write. On PostgreSQL it does not
+    /// exclude other writers.
+    pub(crate) async fn begin_apart(
+        &self,
+        durability: Durability,
+    ) -> Result<Transaction<'static, Any>> {
+        let begin = match (self.is_sqlite, durability) {
+            (true, Durability::Synced) => SQLITE_BEGIN,
+            (true, Durability::Deferred) => "PRAGMA synchronous = NORMAL; BEGIN IMMEDIATE",
+            (false, Durability::Synced) => "BEGIN",
+            (false, Durability::Deferred) => "BEGIN; SET LOCAL synchronous_commit = off",
         };
         Ok(self.pool.begin_with(begin).await?)
     }

@@ -5,17 +5,19 @@
 
 mod database;
 mod error;
+mod holders;
 mod lease;
 mod objects;
 mod read;
 mod rows;
 mod write;
 
-pub use database::Store;
+pub use database::{Durability, Store};
 pub use error::StoreError;
+pub use holders::{ChunkReference, Holder, MAX_ROWS};
 pub use lease::{Deployment, Lease, LeaseHolder, Standby};
 pub use objects::{BucketRequest, SignError, UrlSigner, http_client};
-pub use objects::{Key, ObjectKind, Objects, OverlayError};
+pub use objects::{Key, KeyKind, ObjectKind, Objects, OverlayError};
 pub use stado_model::{Changes, LiveState};
 
 use error::Result;

@@ -1,20 +1,23 @@
 //! Starts attempts, collects their results, and deletes their files.
 
-use std::fs;
-use std::sync::{Arc, Weak};
+use std::fs::{self, File};
+use std::sync::Arc;
 use std::time::Duration;
 
-use stado_content::Discard;
-use stado_model::{Activity, AttemptId, Outcome, Report};
+use stado_content::{Discard, Manifest, legacy};
+use stado_core::Size;
+use stado_model::{Activity, AttemptId, BatchId, Outcome, Report};
 use stado_protocol::link::{EXEC_SCRIPT, StartOrder};
 use tokio::sync::watch;
 use tokio::task::{self, JoinError};
 use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
 
 use super::Agent;
-use crate::data::checkpoint::Checkpoint;
+use crate::data::results::summary::size_of;
+use crate::data::transfer::{Client, Downloads};
 use crate::data::workdir::Workdir;
-use crate::data::{AgentDir, AttemptDir, Download, Downloads, Guard, Log, RecordEntry, Scratch};
+use crate::data::{AgentDir, AttemptDir, Guard, Log, RecordEntry, Scratch};
 use crate::error::AgentError;
 use crate::job::{Control, Ended, Job};
 use crate::link::PendingUploads;
@@ -22,6 +25,8 @@ use crate::runtime::Runtime;
 
 /// A sweep whose every job fails must not fill the disk.
 const MAX_RETAINED: usize = 20;
+/// Smaller results are quickly downloaded again by a job that takes them as its input.
+const MIN_KEPT_RESULT_BYTES: u64 = 4 << 20;
 
 /// A failed job whose folders `--keep-on-failure` leaves in place for `stado ssh`.
 pub struct RetainedJob {
@@ -35,7 +40,7 @@ pub struct RunningAttempt {
     task: task::Id,
     pub control: watch::Sender<Control>,
     workdir: Workdir,
-    checkpoint: Weak<Download>,
+    fetches: TaskTracker,
     /// Why the agent itself is stopping the attempt.
     pub interruption: Option<&'static str>,
     pub started_at: Instant,
@@ -52,8 +57,7 @@ pub struct RunningAttempt {
 
 impl RunningAttempt {
     pub fn awaits_download(&self, downloads: &Downloads) -> bool {
-        (self.workdir.is_pending() && downloads.is_busy())
-            || self.checkpoint.upgrade().is_some_and(|download| download.is_in_progress())
+        (self.workdir.is_pending() || !self.fetches.is_empty()) && downloads.is_busy()
     }
 }
 
@@ -71,17 +75,8 @@ impl Agent<'_> {
         // A coordinator with a new database reuses ids.
         self.release_retained(|retained| retained == id);
         let files = self.dir.attempt(id);
-        let (log_bytes, outbox) = self.pending_uploads.add(id, files.clone());
+        let log_bytes = self.pending_uploads.add(id, files.clone());
         let log = Log::new(files.log.clone(), log_bytes, self.wake.clone());
-        let checkpoint = Checkpoint {
-            files: files.clone(),
-            scratch: self.scratch.clone(),
-            outbox,
-            wake: self.wake.clone(),
-            max_bytes: order.max_result_bytes,
-            to_restore: order.checkpoint.as_ref().map(|it| self.downloads.get_checkpoint(it)),
-            archive: order.checkpoint.clone(),
-        };
         let interruption = self.shutdown_reason;
         let control = watch::Sender::new(interruption.map_or(Control::Run, |_| Control::Interrupt));
         let discard = watch::Sender::new(spec.discard.clone());
@@ -99,13 +94,17 @@ impl Agent<'_> {
             gpus: self.host.gpus.clone(),
             python: self.python.clone(),
             scratch: self.scratch.clone(),
+            cache: self.cache.clone(),
+            client: self.client.clone(),
+            downloads: self.downloads.clone(),
+            fetches: TaskTracker::new(),
             temp_dirs: self.temp_dirs.clone(),
             exec_script: Default::default(),
         };
         let running = RunningAttempt {
             control,
             workdir: job.workdir.clone(),
-            checkpoint: checkpoint.to_restore.as_ref().map(Arc::downgrade).unwrap_or_default(),
+            fetches: job.fetches.clone(),
             interruption,
             started_at: Instant::now(),
             gpus: job.order.gpus.clone(),
@@ -114,14 +113,14 @@ impl Agent<'_> {
             reported: None,
             keep_on_failure: spec.keep_on_failure,
             blocks_new_attempt: false,
-            task: self.tasks.spawn(job.run(checkpoint)).id(),
+            task: self.tasks.spawn(job.run()).id(),
         };
         self.running.insert(id, running);
     }
 
     pub(super) fn finish_attempt(&mut self, ended: Result<(task::Id, Ended), JoinError>) {
         let (task, ended) = ended.unwrap_or_else(|error| (error.id(), Ended::from_panic(&error)));
-        let Ended { mut report, retained_files, discard_patterns } = ended;
+        let Ended { mut report, retained_files } = ended;
         let Some((id, running)) = self.running.extract_if(|_, job| job.task == task).next() else {
             return;
         };
@@ -139,13 +138,8 @@ impl Agent<'_> {
                 let _files = (retained_files, running.workdir);
                 self.retained.push(RetainedJob { id, until: Instant::now() + time, _files });
             }
-            self.pending_uploads.attempts.entry(id).and_modify(|it| it.report = Some(report));
-            let latest = running.discard_patterns.borrow().clone();
-            if latest != discard_patterns
-                && let Ok(discard) = Discard::new(&latest)
-            {
-                self.repack(id, discard);
-            }
+            let discard = Discard::new(&running.discard_patterns.borrow()).unwrap_or_default();
+            self.pending_uploads.finish(id, report, discard);
         }
         // The last measurement may include what this job used, and the next job is scheduled using it.
         if !running.gpus.is_empty() || running.started_at <= self.measured_at {
@@ -158,19 +152,46 @@ impl Agent<'_> {
         }
     }
 
+    /// Applies `update --discard` to running attempts, and to outputs that are being sent.
+    pub(super) fn discard_files(&mut self, batch: BatchId, patterns: &[String]) {
+        for (_, running) in self.running.iter().filter(|(id, _)| id.job.batch == batch) {
+            running.discard_patterns.send_replace(patterns.to_vec());
+        }
+        let Ok(discard) = Discard::new(patterns) else { return };
+        for id in self.pending_uploads.ids().into_iter().filter(|id| id.job.batch == batch) {
+            self.pending_uploads.discard(id, discard.clone());
+        }
+    }
+
     /// The coordinator has stored the result or does not want it.
     pub(super) fn acknowledge(&mut self, id: AttemptId) {
         self.prefetch_queue.remove(id);
-        let was_present = self.pending_uploads.attempts.remove(&id).is_some();
+        let delivered = self.pending_uploads.remove(id);
         if let Some(running) = self.running.get(&id) {
             running.control.send_replace(Control::Abandon);
-        } else if was_present && self.retained.iter().all(|job| job.id != id) {
+        } else if let Some(results) =
+            delivered.filter(|_| self.retained.iter().all(|job| job.id != id))
+        {
             let files = self.dir.attempt(id);
+            if let Some(manifest) = results.filter(|it| it.bytes() >= MIN_KEPT_RESULT_BYTES) {
+                self.keep_results(&files, manifest);
+            }
             if self.prefetch_queue.is_empty()
                 || self.dir_pool.put(id.job.batch, &files, &self.scratch).is_err()
             {
                 self.scratch.rename_and_delete(&files.root);
             }
+        }
+    }
+
+    fn keep_results(&self, files: &AttemptDir, manifest: Arc<Manifest>) {
+        let results = self.scratch.temp_path("results");
+        if !self.cache.is_short_of(0) && fs::rename(&files.results, &results.path).is_ok() {
+            let cache = self.cache.clone();
+            task::spawn_blocking(move || {
+                let results = results;
+                cache.keep_results(&results.path, &manifest)
+            });
         }
     }
 
@@ -194,15 +215,16 @@ pub async fn recover(
     dir: &AgentDir,
     scratch: &Scratch,
     runtime: &dyn Runtime,
+    client: Client,
 ) -> Result<PendingUploads, AgentError> {
     let entries = fs::read_dir(&dir.attempts).map_err(AgentError::file(&dir.attempts))?.flatten();
-    let mut pending_uploads = PendingUploads::default();
+    let mut pending_uploads = PendingUploads::new(client);
     let mut unfinished = Vec::new();
     let mut handles = Vec::new();
     for id in entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
         let files = dir.attempt(id);
         match files.read_record().pop() {
-            Some(RecordEntry::Ended(report)) if is_complete(&files, &report) => {
+            Some(RecordEntry::Ended(report)) if has_whole_result(&files, &report) => {
                 let _ = fs::remove_file(files.root.join(EXEC_SCRIPT));
                 pending_uploads.restore(id, files, report);
                 continue;
@@ -222,7 +244,12 @@ pub async fn recover(
 }
 
 /// After a power cut the record can be there without the bytes that it counts.
-fn is_complete(files: &AttemptDir, report: &Report) -> bool {
-    let bytes = |path| fs::metadata(path).map_or(0, |file| file.len());
-    bytes(&files.log) >= report.log_bytes && bytes(&files.archive) >= report.output_bytes
+fn has_whole_result(files: &AttemptDir, report: &Report) -> bool {
+    // An agent of release 0.1.0 left its outputs in an archive, which has a checksum.
+    let has_outputs = match File::open(files.root.join("outputs.tar.zst")) {
+        _ if report.output_bytes == 0 => true,
+        Ok(archive) => legacy::unpack_archive(archive, &files.results, Size::mib(u64::MAX)).is_ok(),
+        Err(_) => files.results.exists() && size_of(&files.results).max(1) >= report.output_bytes,
+    };
+    has_outputs && size_of(&files.log) >= report.log_bytes
 }

@@ -4,12 +4,12 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use stado_model::{Activity, AgentInfo, Device, GpuUse, Stage, Transfer};
-use stado_protocol::link::{self as wire, Chunk, Stream, ToAgent, ToCoordinator};
+use stado_protocol::link::{self as wire, ToAgent, ToCoordinator};
 use tokio::time::Instant;
 
 use super::attempts::RunningAttempt;
 use super::{Agent, Connection};
-use crate::data::Downloads;
+use crate::data::transfer::Downloads;
 use crate::host;
 use crate::job::Control;
 use crate::link::{Event, Sender};
@@ -26,12 +26,6 @@ impl Agent<'_> {
             // What was in flight when the agent disconnected is sent again after the next `Hello`.
             _ if self.connection.is_none() => {}
             Event::Message(message) => return self.handle_message(message),
-            Event::Chunk(Chunk { stream: Stream::Bundle(bundle), offset, bytes }) => {
-                if self.downloads.receive(&bundle, offset, &bytes).is_err() {
-                    self.disconnect();
-                }
-            }
-            Event::Chunk(_) => {}
         }
         Continue(())
     }
@@ -64,13 +58,16 @@ impl Agent<'_> {
         for running in self.running.values_mut() {
             running.reported = None;
         }
-        self.downloads.reset_requests();
+        self.client.disconnect();
     }
 
     fn handle_message(&mut self, message: ToAgent) -> ControlFlow<()> {
         match message {
-            ToAgent::Welcome { received, .. } => {
+            ToAgent::Welcome { received, token, .. } => {
                 if let Some(connection) = &mut self.connection {
+                    if let Err(error) = self.client.connect(&connection.sender.peer, token) {
+                        tracing::error!("cannot transfer files: {error}");
+                    }
                     connection.is_welcomed = true;
                 }
                 self.offline_since = None;
@@ -90,7 +87,6 @@ impl Agent<'_> {
             }
             ToAgent::AckResult { attempt } => self.acknowledge(attempt),
             ToAgent::Discard { batch } => self.workdirs.discard(batch),
-            ToAgent::NoBundle { bundle, reason } => self.downloads.fail(&bundle, &reason),
             ToAgent::Shutdown { reason } => {
                 tracing::info!("dismissed: {reason}");
                 self.workdirs.discard_prepared();
@@ -104,7 +100,10 @@ impl Agent<'_> {
             ToAgent::Coordinators { coordinators } => self.endpoint.update_addresses(coordinators),
             ToAgent::BudgetDeadline { funding } => self.budget.set(funding),
             ToAgent::DiscardFiles { batch, patterns } => self.discard_files(batch, &patterns),
-            ToAgent::Heartbeat | ToAgent::Refuse { .. } | ToAgent::Unknown => {}
+            ToAgent::Heartbeat
+            | ToAgent::NoBundle { .. }
+            | ToAgent::Refuse { .. }
+            | ToAgent::Unknown => {}
         }
         Continue(())
     }
@@ -129,17 +128,15 @@ impl Agent<'_> {
         }
         let mut has_sent_result = false;
         while sender.has_room_for_message() {
-            let request =
-                self.downloads.next_fetch().or_else(|| self.prefetch_queue.next_hand_back());
-            if let Some(message) = request.or_else(|| self.pending_uploads.next_restart()) {
+            if let Some(message) = self.prefetch_queue.next_hand_back() {
                 sender.send(&message);
             } else if with_results && let Some(result) = self.pending_uploads.next_finished() {
                 sender.send(&result);
                 has_sent_result = true;
-            } else if sender.has_room_for_chunk()
-                && let Some(chunk) = self.pending_uploads.next_chunk()
+            } else if sender.has_room_for_segment()
+                && let Some(segment) = self.pending_uploads.next_segment()
             {
-                sender.send_chunk(&chunk);
+                sender.send_segment(&segment);
             } else {
                 if has_sent_result {
                     self.prefetch_queue.results_sent_at = Some(Instant::now());
@@ -171,9 +168,9 @@ impl Agent<'_> {
         connection.transfers_reported_at = Instant::now();
         let is_fetching = |job: &RunningAttempt| job.progress.borrow().stage < Stage::Running;
         if !self.running.values().any(is_fetching) {
-            self.downloads.forget_progress();
+            self.downloads.progress.reset();
         }
-        let progress = self.downloads.progress();
+        let progress = self.downloads.progress.get();
         let waiting = self.running.iter().filter(|(_, job)| job.awaits_download(&self.downloads));
         let transfers =
             waiting.map(|(id, _)| (*id, progress)).chain(self.pending_uploads.transfers());

@@ -3,7 +3,6 @@
 mod attempts;
 mod budget;
 mod connection;
-mod discard;
 mod offline;
 mod prefetch;
 mod shutdown;
@@ -21,12 +20,13 @@ use tokio::time::{Instant, MissedTickBehavior, sleep_until};
 
 use self::attempts::{RetainedJob, RunningAttempt, recover};
 use self::budget::BudgetTimer;
-use self::discard::Repack;
 use self::prefetch::PrefetchQueue;
 pub use self::shutdown::run;
 use crate::boot::{HostKind, PythonInstall};
+use crate::data::cache::Cache;
+use crate::data::transfer::{Client, Downloads};
 use crate::data::workdir::Workdirs;
-use crate::data::{AgentDir, DirPool, Downloads, Scratch, TempDirs};
+use crate::data::{AgentDir, DirPool, Scratch, TempDirs};
 use crate::error::AgentError;
 use crate::gpu::Gpus;
 use crate::host::Host;
@@ -52,7 +52,9 @@ struct Agent<'a> {
     logins_read_at: Instant,
     scratch: Scratch,
     temp_dirs: TempDirs,
+    client: Client,
     downloads: Downloads,
+    cache: Cache,
     workdirs: Workdirs,
     /// The logs and results that the coordinator has not acknowledged yet.
     pending_uploads: PendingUploads,
@@ -64,8 +66,7 @@ struct Agent<'a> {
     /// Whether the agent is to exit once it retains no failed job.
     exits_when_idle: bool,
     tasks: JoinSet<Ended>,
-    repacks: JoinSet<Option<Repack>>,
-    /// Notified when there is more of a log or a checkpoint to send, or something to fetch.
+    /// Notified when there is more of a log to send, or an activity to report.
     wake: Arc<Notify>,
     events: mpsc::Receiver<Event>,
     connection: Option<Connection>,
@@ -95,11 +96,13 @@ impl<'a> Agent<'a> {
         let python = PythonInstall::start(&children);
         let scratch = Scratch::new(dir.work.clone())?;
         let runtime = runtime::select(children.clone());
-        let pending_uploads = recover(dir, &scratch, &*runtime).await?;
+        let client = Client::default();
+        let downloads = Downloads::new(client.clone());
+        let cache = Cache::new(dir, scratch.clone(), downloads.clone());
+        let pending_uploads = recover(dir, &scratch, &*runtime, client.clone()).await?;
         let has_run_jobs = pending_uploads.has_results();
         let gpus = Gpus::watch(children.clone(), endpoint.enrolment.as_ref(), has_run_jobs).await;
         let wake = Arc::<Notify>::default();
-        let downloads = Downloads::new(scratch.clone(), wake.clone());
         Ok(Self {
             dir,
             events: link::open(endpoint.clone()),
@@ -111,9 +114,11 @@ impl<'a> Agent<'a> {
             children,
             runtime,
             python,
-            workdirs: Workdirs::new(dir, scratch.clone(), downloads.clone()),
+            workdirs: Workdirs::new(dir, scratch.clone(), cache.clone()),
             temp_dirs: TempDirs::new(dir.root.join("tmp"), scratch.clone()),
+            client,
             downloads,
+            cache,
             scratch,
             pending_uploads,
             running: HashMap::new(),
@@ -122,7 +127,6 @@ impl<'a> Agent<'a> {
             retained: Vec::new(),
             exits_when_idle: false,
             tasks: JoinSet::new(),
-            repacks: JoinSet::new(),
             wake,
             connection: None,
             last_event_at: Instant::now(),
@@ -146,13 +150,15 @@ impl<'a> Agent<'a> {
                 return Break(());
             }
             let sender = self.connection.as_ref().map(|connection| &connection.sender);
-            let full = sender.filter(|sender| !sender.has_room_for_chunk());
+            let full = sender.filter(|sender| !sender.has_room_for_segment());
             let room = OptionFuture::from(full.map(Sender::room));
             tokio::select! {
                 _ = ticks.tick() => self.tick()?,
                 Some(event) = self.events.recv() => self.handle_event(event)?,
                 Some(ended) = self.tasks.join_next_with_id() => self.finish_attempt(ended),
-                Some(repack) = self.repacks.join_next() => self.finish_repack(repack.ok().flatten()),
+                Some(ended) = self.pending_uploads.deliveries.join_next_with_id() => {
+                    self.pending_uploads.on_delivered(ended);
+                }
                 () = self.scratch.freed.notified() => self.host.measure_memory_and_disk(),
                 () = self.wake.notified() => {}
                 Some(()) = room => {}

@@ -3,11 +3,12 @@
 //!
 //! ```text
 //! agent.lock, agent.key, enrolment.json, funding.json
-//! attempts/b7.3.1/   until its result is stored: record, log, two archives, the job's folders
+//! attempts/b7.3.1/   until its result is stored: record, log, results, the job's folders
 //! cache/             the jobs' own, for as long as the machine lasts
-//! content/           until the disk runs short: the parts of working folders and inputs, by hash
+//! content/           until the disk runs short: the chunks of working folders, by hash
 //! inputs/            until their batches end: inputs as jobs see them
 //! prepared/          until their batch ends: working folders that have a setup
+//! replicas/          until the disk runs short: inputs, mounts and results that no job is using
 //! tmp                a symlink to the folder that contains the jobs' temporary folders
 //! work/              for one run of the agent: working folders, checkpoints, what is being deleted
 //! ```
@@ -19,7 +20,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use stado_core::text;
-use stado_model::{AttemptId, Bundle, Report};
+use stado_model::{AttemptId, Report};
 use stado_protocol::link::AgentJob;
 
 use crate::error::AgentError;
@@ -33,6 +34,7 @@ pub struct AgentDir {
     pub content: PathBuf,
     pub inputs: PathBuf,
     pub prepared: PathBuf,
+    pub replicas: PathBuf,
     pub work: PathBuf,
     _lock: File,
 }
@@ -61,6 +63,7 @@ impl AgentDir {
             content: subfolder("content")?,
             inputs: subfolder("inputs")?,
             prepared: subfolder("prepared")?,
+            replicas: subfolder("replicas")?,
             work: subfolder("work")?,
             root,
             _lock: lock,
@@ -73,9 +76,10 @@ impl AgentDir {
             record: root.join(format!("{id}.record")),
             log: root.join("log"),
             outputs: root.join("outputs"),
-            archive: root.join("outputs.tar.zst"),
+            results: root.join("results"),
             checkpoint: root.join("checkpoint"),
-            packed_checkpoint: root.join("checkpoint.tar.zst"),
+            last_checkpoint: root.join("last-checkpoint"),
+            spooled_checkpoint: root.join("spooled-checkpoint"),
             cache: self.cache.clone(),
             all_inputs: self.inputs.clone(),
             root,
@@ -122,9 +126,12 @@ pub struct AttemptDir {
     pub record: PathBuf,
     pub log: PathBuf,
     pub outputs: PathBuf,
-    pub archive: PathBuf,
+    /// All that the job returns, once it has ended.
+    pub results: PathBuf,
     pub checkpoint: PathBuf,
-    pub packed_checkpoint: PathBuf,
+    /// A checkpoint that is still to be sent when the job has ended: its files, or its new chunks.
+    pub last_checkpoint: PathBuf,
+    pub spooled_checkpoint: PathBuf,
     /// The machine's cache, and the parent of every batch's inputs. All attempts share them.
     pub cache: PathBuf,
     pub all_inputs: PathBuf,
@@ -135,14 +142,14 @@ pub struct AttemptDir {
 #[serde(rename_all = "snake_case")]
 pub enum RecordEntry {
     Started(Handle),
-    /// The hash and size of the attempt's packed checkpoint.
-    Checkpointed(Bundle),
-    /// The outputs were packed a second time.
-    Repacked,
     Ended(Report),
 }
 
 impl AttemptDir {
+    pub fn has_unsent_saves(&self) -> bool {
+        self.last_checkpoint.exists() || self.spooled_checkpoint.exists()
+    }
+
     /// The record is not synced, and a write may fail: at worst, the job runs again after a crash.
     pub fn append_record(&self, entry: &RecordEntry) {
         let append = || {

@@ -3,8 +3,11 @@
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
-use stado_content::{ArchiveError, InvalidInputName};
+use stado_content::{ContentError, InvalidInputName};
 use stado_model::Outcome;
+use tokio::task::JoinError;
+
+use crate::data::transfer::TransferError;
 
 pub type Result<T, E = DataError> = std::result::Result<T, E>;
 
@@ -16,23 +19,10 @@ pub enum DataError {
     DiskFull { action: String },
     #[error("cannot {action}: {cause}")]
     Failed { action: String, cause: Arc<dyn std::error::Error + Send + Sync> },
-    #[error("cannot fetch the {}: {reason}", kind.name)]
-    FetchRefused { kind: BundleKind, reason: String },
-    #[error("the {} does not match its hash; {}", .0.name, .0.remedy)]
-    HashMismatch(BundleKind),
-    #[error(transparent)]
-    Manifest(Arc<ArchiveError>),
     #[error(transparent)]
     InputName(#[from] InvalidInputName),
     #[error("the working folder was not made")]
     WorkdirNotMade,
-}
-
-/// What messages call a bundle, and what they advise if it is damaged.
-#[derive(Debug, Clone, Copy)]
-pub struct BundleKind {
-    pub name: &'static str,
-    pub remedy: &'static str,
 }
 
 impl DataError {
@@ -46,11 +36,20 @@ impl DataError {
         }
     }
 
-    pub fn archive(action: &str) -> impl Fn(ArchiveError) -> Self {
-        move |error| {
-            let kind = error.write_failure().unwrap_or(ErrorKind::Other);
-            Self::io(action)(io::Error::new(kind, error))
+    pub fn transfer(action: &str) -> impl Fn(TransferError) -> Self {
+        move |error| match error {
+            TransferError::Content(error) => Self::content(action)(error),
+            error => Self::io(action)(io::Error::other(error)),
         }
+    }
+
+    /// `what` completes the message "cannot fetch the ...".
+    pub fn fetching(what: &str) -> impl Fn(TransferError) -> Self {
+        move |error| Self::transfer(&format!("fetch the {what}"))(error)
+    }
+
+    pub fn content(action: &str) -> impl Fn(ContentError) -> Self {
+        move |error| Self::io(action)(error.into())
     }
 }
 
@@ -64,6 +63,10 @@ impl From<DataError> for Outcome {
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let done = tokio::task::spawn_blocking(work).await;
-    done.map_err(io::Error::from).map_err(DataError::io("prepare the job's files"))?
+    joined(tokio::task::spawn_blocking(work).await)
+}
+
+/// The result of a task, or its panic as an error.
+pub fn joined<T>(ended: Result<Result<T>, JoinError>) -> Result<T> {
+    ended.map_err(io::Error::from).map_err(DataError::io("prepare the job's files"))?
 }

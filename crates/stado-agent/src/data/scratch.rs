@@ -113,10 +113,16 @@ pub fn delete(path: &Path) {
     }
 }
 
-fn make_writable(path: &Path) -> io::Result<()> {
+/// Lets the owner change `path` and every folder below it.
+pub fn make_writable(path: &Path) -> io::Result<()> {
     if fs::symlink_metadata(path)?.is_dir() {
         fs::set_permissions(path, Permissions::from_mode(0o700))?;
-        fs::read_dir(path)?.try_for_each(|entry| make_writable(&entry?.path()))?;
+        for entry in fs::read_dir(path)? {
+            let entry = entry?;
+            if entry.file_type()?.is_dir() {
+                make_writable(&entry.path())?;
+            }
+        }
     }
     Ok(())
 }

@@ -10,21 +10,25 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use stado_content::Discard;
+use stado_content::{Discard, Manifest};
 use stado_core::Size;
-use stado_model::{Command, Outcome, Report, Stage};
+use stado_model::{Bundle, Command, Outcome, Report, Stage};
+use stado_protocol::content::Target;
 use stado_protocol::link::{EXEC_SCRIPT, StartOrder};
 use tokio::sync::watch;
 use tokio::task::JoinError;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use self::environment::Paths;
 use self::execute::Executed;
 use crate::boot::PythonInstall;
-use crate::data::checkpoint::{Checkpoint, CheckpointDir, LastSave, Saver};
-use crate::data::error::DataError;
+use crate::data::cache::Cache;
+use crate::data::checkpoint::{CheckpointDir, LastSave, Restore, Saver, Sender};
+use crate::data::error::{DataError, joined};
 use crate::data::results::{
     CHECKPOINT_FOLDER, CheckpointFiles, Provenance, Sources, WrittenFiles, summary,
 };
+use crate::data::transfer::{Client, Downloads, Progress, Uploader};
 use crate::data::workdir::{CLOCK_TICK, JobFolder, Workdir};
 use crate::data::{AttemptDir, Guard, Log, Scratch, TempDirs, TempPath};
 use crate::environment::Environment;
@@ -61,6 +65,11 @@ pub struct Job {
     pub gpus: Gpus,
     pub python: PythonInstall,
     pub scratch: Scratch,
+    pub cache: Cache,
+    pub client: Client,
+    pub downloads: Downloads,
+    /// The downloads that are the attempt's own.
+    pub fetches: TaskTracker,
     pub temp_dirs: TempDirs,
     /// The script for `stado ssh`, once it has been written.
     pub exec_script: Mutex<Option<fs::File>>,
@@ -70,15 +79,13 @@ pub struct Ended {
     pub report: Report,
     /// What `--keep-on-failure` keeps besides the attempt's own folder.
     pub retained_files: Guard,
-    /// The `--discard` patterns that the outputs were packed under.
-    pub discard_patterns: Vec<String>,
 }
 
 impl Ended {
     pub fn from_panic(error: &JoinError) -> Self {
         let outcome = Outcome::InfrastructureError(format!("the agent failed: {error}"));
         let report = Report::new(outcome);
-        Self { report, retained_files: Arc::new(()), discard_patterns: Vec::new() }
+        Self { report, retained_files: Arc::new(()) }
     }
 }
 
@@ -87,14 +94,15 @@ struct Ready {
     folder: JobFolder,
     tmp: TempPath,
     checkpoint_dir: PathBuf,
+    restored: Option<Arc<Manifest>>,
     environment: Environment,
 }
 
 impl Job {
-    pub async fn run(self, mut checkpoint: Checkpoint) -> Ended {
+    pub async fn run(self) -> Ended {
         self.log.redact_secrets(&self.order.secrets);
-        let (mut report, retained) = match self.prepare_files(&mut checkpoint).await {
-            Ok(ready) => self.run_command(ready, checkpoint).await,
+        let (mut report, retained) = match self.prepare_files().await {
+            Ok(ready) => self.run_command(ready).await,
             Err(outcome) => {
                 // A setup can write to `$STADO_OUTPUT_DIR` too.
                 let provenance = self.provenance(Vec::new(), Vec::new());
@@ -104,7 +112,6 @@ impl Job {
                 (self.report(outcome, sources).await, None)
             }
         };
-        let discard_patterns = self.discard.borrow().clone();
         if !self.order.gpus.is_empty() && *self.control.borrow() != Control::Abandon {
             self.gpus.refresh().await;
         }
@@ -117,7 +124,7 @@ impl Job {
         if exec_script.is_some() && !self.is_retained(&report.outcome) {
             let _ = fs::remove_file(self.files.root.join(EXEC_SCRIPT));
         }
-        Ended { report, retained_files: Arc::new((retained, exec_script)), discard_patterns }
+        Ended { report, retained_files: Arc::new((retained, exec_script)) }
     }
 
     /// A batch's only job needs no copy, unless a retry would then have to repeat the setup.
@@ -126,21 +133,27 @@ impl Job {
         spec.is_single_job && (spec.retries == 0 || spec.setup.is_none())
     }
 
-    async fn prepare_files(&self, checkpoint: &mut Checkpoint) -> Result<Ready, Outcome> {
+    async fn prepare_files(&self) -> Result<Ready, Outcome> {
+        // The checkpoint is downloaded beside the other files and the setup.
+        let fetch = self.order.checkpoint.clone().map(|root| self.start_restore(root));
         let variables = self.prepare().await?;
         let ready = async {
+            let restore = match fetch {
+                Some(task) => Some(joined(task.await)?),
+                None => None,
+            };
             let folder = self.workdir.take_folder(self.runs_in_template()).await?;
             let path = folder.workdir();
             let checkpoint_dir = match &self.order.spec.checkpoint {
                 Some(name) => path.join(name),
                 None => self.files.checkpoint.clone(),
             };
-            checkpoint.restore(&checkpoint_dir).await?;
+            let restored = restore.map(|restore| restore.place(&checkpoint_dir)).transpose()?;
             let failed = DataError::io("make the job's folders");
             let tmp = self.temp_dirs.take().map_err(failed)?;
             let paths = Paths { workdir: &path, tmp: &tmp.path, checkpoint: &checkpoint_dir };
             let environment = self.environment(&paths, &folder, &variables).map_err(failed)?;
-            Ok(Ready { folder, tmp, checkpoint_dir, environment })
+            Ok(Ready { folder, tmp, checkpoint_dir, restored, environment })
         };
         tokio::select! {
             biased;
@@ -149,19 +162,42 @@ impl Job {
         }
     }
 
-    async fn run_command(&self, ready: Ready, checkpoint: Checkpoint) -> (Report, Option<Guard>) {
-        let Ready { folder, tmp, checkpoint_dir, environment } = ready;
+    fn start_restore(&self, root: Bundle) -> AbortOnDropHandle<Result<Restore, DataError>> {
+        let (downloads, cache, scratch) =
+            (self.downloads.clone(), self.cache.clone(), self.scratch.clone());
+        let fetching = self.fetches.token();
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            let _fetching = fetching;
+            Restore::fetch(&root, &downloads, cache, &scratch).await
+        }))
+    }
+
+    fn checkpoint_sender(&self) -> Sender {
+        let StartOrder { attempt, max_result_bytes, .. } = self.order;
+        let uploader =
+            Uploader::new(self.client.clone(), attempt, Target::Checkpoint, Progress::default());
+        Sender::new(
+            self.files.clone(),
+            self.scratch.clone(),
+            self.cache.clone(),
+            uploader,
+            max_result_bytes,
+        )
+    }
+
+    async fn run_command(&self, ready: Ready) -> (Report, Option<Guard>) {
+        let Ready { folder, tmp, checkpoint_dir, restored, environment } = ready;
         let path = folder.workdir();
         let provenance = self.provenance(self.caches(&environment, &path), vec![tmp.path.clone()]);
         let runtime = self.runtime.clone();
         let watched = CheckpointDir::new(checkpoint_dir.clone(), provenance.clone(), runtime);
-        let mut saver = Saver::new(checkpoint, watched).await;
+        let mut saver = Saver::new(self.checkpoint_sender(), watched, restored.as_deref()).await;
+        drop(restored);
         self.log.set_stage(Stage::Running);
         let launch = self.launch(self.order.spec.command.clone(), &path, environment);
         let Executed { mut outcome, exit, left_running } =
             self.execute(&launch, Some(&mut saver)).await;
         if *self.control.borrow() == Control::Abandon {
-            saver.checkpoint.outbox.clear();
             return (Report::new(outcome), None);
         }
         let is_wanted = outcome != Outcome::Exited(0) || !self.discards_checkpoint();

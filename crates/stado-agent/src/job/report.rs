@@ -1,18 +1,18 @@
-//! Packs the results of an attempt that has ended, and builds its report.
+//! Keeps the results of an attempt that has ended, and builds its report.
 
 use std::fs;
 use std::path::Path;
-use std::sync::Arc;
 
-use stado_content::{Destination, Discard};
+use stado_content::Discard;
 use stado_model::{Outcome, Report};
 
-use super::{Control, Job};
-use crate::data::error::{DataError, Result, blocking};
+use super::Job;
+use crate::data::error::{DataError, blocking};
 use crate::data::results::Sources;
 
 impl Job {
-    /// Packs the results, and deletes the attempt's copies of them unless those are kept.
+    /// Gathers the results in the attempt's folder, and deletes what is not returned unless the
+    /// job's folders are kept.
     pub(super) async fn report(&self, mut outcome: Outcome, sources: Sources) -> Report {
         // A job that fills the disk dies of its own error, which there may be no room to log.
         if matches!(outcome, Outcome::Exited(1..) | Outcome::Signalled(_)) && self.disk_is_full() {
@@ -27,41 +27,23 @@ impl Job {
         if own.is_empty() && sources.written.paths.is_empty() && !has_checkpoint {
             return Report::new(outcome);
         }
-        let packed = self.pack_results(outcome, Arc::new(sources)).await;
-        let report = packed.unwrap_or_else(|error| Report::new(error.into()));
+        let discard = Discard::new(&self.discard.borrow()).unwrap_or_default();
+        let (to, max_bytes) = (self.files.results.clone(), self.order.max_result_bytes);
+        let may_move = self.order.spec.keep_on_failure.is_none();
+        let keep = move || {
+            let mut plan = sources.plan(&discard);
+            let outcome = plan.limit(outcome, max_bytes);
+            let kept = plan.keep(outcome, &sources.outputs, may_move, &to);
+            kept.map_err(DataError::io("keep the job's outputs"))
+        };
+        let report = blocking(keep).await.unwrap_or_else(|error| Report::new(error.into()));
+        self.log.set_largest(report.summary.largest.clone());
         if !self.is_retained(&report.outcome) {
-            for dir in &own {
+            for dir in own.iter().filter(|dir| dir.symlink_metadata().is_ok()) {
                 self.scratch.rename_and_delete(dir);
             }
         }
         report
-    }
-
-    /// An update of the batch's `--discard` patterns restarts the packing.
-    async fn pack_results(&self, outcome: Outcome, sources: Arc<Sources>) -> Result<Report> {
-        loop {
-            let mut patterns = self.discard.clone();
-            let discard = Discard::new(&patterns.borrow_and_update()).unwrap_or_default();
-            let is_outdated = move || patterns.has_changed().unwrap_or(false);
-            let sources = sources.clone();
-            let plan = blocking(move || Ok(sources.plan(&discard))).await?;
-            self.log.set_largest(plan.summary.largest.clone());
-
-            let must_restart = is_outdated.clone();
-            let control = self.control.clone();
-            let is_wanted = move || !is_outdated() && *control.borrow() != Control::Abandon;
-            let path = self.files.archive.clone();
-            let max_bytes = self.order.max_result_bytes;
-            let outcome = outcome.clone();
-            let pack = move || {
-                let to = Destination { path: &path, max_bytes, is_wanted: &is_wanted };
-                plan.pack(outcome, &to).map_err(DataError::archive("keep the job's outputs"))
-            };
-            let report = blocking(pack).await;
-            if !must_restart() {
-                return report.inspect(|it| self.log.set_largest(it.summary.largest.clone()));
-            }
-        }
     }
 }
 

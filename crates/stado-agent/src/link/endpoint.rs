@@ -17,6 +17,7 @@ use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
 use crate::data::AgentDir;
+use crate::data::transfer::Peer;
 use crate::error::{AgentError, BoxError};
 use crate::util::{lock, read_json, warn_if_unwritten, write_json};
 
@@ -114,9 +115,14 @@ impl Endpoint {
         })
     }
 
-    pub(super) async fn dial(&self, address: &Address) -> io::Result<Box<dyn Transport>> {
+    pub(super) async fn dial(&self, address: &Address) -> io::Result<(Peer, Box<dyn Transport>)> {
         let address = match address {
-            Address::Socket(path) => return Ok(Box::new(UnixStream::connect(path).await?)),
+            Address::Socket(path) => {
+                return Ok((
+                    Peer::Socket(path.clone()),
+                    Box::new(UnixStream::connect(path).await?),
+                ));
+            }
             Address::Tcp(address) => address,
         };
         let tls = lock(&self.network).as_ref().map(|network| network.tls.clone());
@@ -124,7 +130,8 @@ impl Endpoint {
         let tcp = TcpStream::connect(address).await?;
         tcp.set_nodelay(true)?;
         let name = ServerName::try_from(Enrolment::SERVER_NAME).map_err(io::Error::other)?;
-        Ok(Box::new(tls.connect(name, tcp).await?))
+        let peer = Peer::Tls(tcp.peer_addr()?, tls.config().clone());
+        Ok((peer, Box::new(tls.connect(name, tcp).await?)))
     }
 }
 

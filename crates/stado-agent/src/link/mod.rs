@@ -11,7 +11,7 @@ use futures_util::StreamExt;
 use futures_util::future::{OptionFuture, select_ok};
 use futures_util::stream::{self, SplitStream};
 use stado_model::Enrolment;
-use stado_protocol::link::{self, Chunk, ToAgent, ToCoordinator};
+use stado_protocol::link::{self, Segment, ToAgent, ToCoordinator};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_tungstenite::WebSocketStream;
@@ -21,6 +21,7 @@ use tokio_tungstenite::tungstenite::{self, Message};
 pub use self::delivery::PendingUploads;
 use self::endpoint::{Address, Transport};
 pub use self::endpoint::{Endpoint, Route};
+use crate::data::transfer::Peer;
 use crate::util::warn_once;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
@@ -34,16 +35,17 @@ const SHORT_LINK: Duration = Duration::from_secs(5);
 const MAX_DELAY_AFTER_SHORT_LINK: Duration = Duration::from_secs(5);
 
 const MAX_QUEUED_FRAMES: usize = 16;
-/// A chunk is queued only while this many slots are free, so no message waits behind more than two
-/// chunks.
-const FREE_SLOTS_FOR_CHUNK: usize = MAX_QUEUED_FRAMES - 1;
+/// A segment is queued only while this many slots are free, so no message waits behind more than two
+/// segments.
+const FREE_SLOTS_FOR_SEGMENT: usize = MAX_QUEUED_FRAMES - 1;
 
 type Socket = WebSocketStream<Box<dyn Transport>>;
+/// A connection, with the address that was dialled and the one that answered.
+type Connected = (Address, Peer, Socket);
 
 pub enum Event {
     Opened(Sender),
     Message(ToAgent),
-    Chunk(Chunk),
     Closed,
 }
 
@@ -72,6 +74,7 @@ enum LinkError {
 
 /// The sending end of one connection. Dropping it closes the connection.
 pub struct Sender {
+    pub peer: Peer,
     frames: mpsc::Sender<Message>,
     _open: oneshot::Sender<()>,
 }
@@ -81,13 +84,13 @@ impl Sender {
         self.frames.capacity() > 0
     }
 
-    pub fn has_room_for_chunk(&self) -> bool {
-        self.frames.capacity() >= FREE_SLOTS_FOR_CHUNK
+    pub fn has_room_for_segment(&self) -> bool {
+        self.frames.capacity() >= FREE_SLOTS_FOR_SEGMENT
     }
 
-    /// Waits until there is room for a chunk.
+    /// Waits until there is room for a segment.
     pub async fn room(&self) {
-        if self.frames.reserve_many(FREE_SLOTS_FOR_CHUNK).await.is_err() {
+        if self.frames.reserve_many(FREE_SLOTS_FOR_SEGMENT).await.is_err() {
             std::future::pending().await
         }
     }
@@ -97,9 +100,9 @@ impl Sender {
         let _ = self.frames.try_send(Message::text(serde_json::json!(message).to_string()));
     }
 
-    /// The chunk is dropped unless the caller has checked for room.
-    pub fn send_chunk(&self, chunk: &Chunk) {
-        let _ = self.frames.try_send(Message::Binary(chunk.encode()));
+    /// The segment is dropped unless the caller has checked for room.
+    pub fn send_segment(&self, segment: &Segment) {
+        let _ = self.frames.try_send(Message::Binary(segment.encode()));
     }
 }
 
@@ -142,10 +145,10 @@ impl Link {
                 Some(connected) => Ok(connected),
                 None => reconnect.await,
             };
-            let Ok((address, socket)) = connected else { continue };
+            let Ok((address, peer, socket)) = connected else { continue };
             let opened = Instant::now();
             let error = tokio::select! {
-                error = self.forward(socket) => error,
+                error = self.forward(peer, socket) => error,
                 found = self.find_successor(&address) => {
                     successor = Some(found);
                     LinkError::Replaced
@@ -170,18 +173,17 @@ impl Link {
 
     /// Tries all addresses concurrently, since a hung tunnel or coordinator accepts and never
     /// answers. A standby refuses the connection.
-    async fn connect_any(&self, addresses: Vec<Address>) -> Result<(Address, Socket), LinkError> {
+    async fn connect_any(&self, addresses: Vec<Address>) -> Result<Connected, LinkError> {
         if addresses.is_empty() {
             return Err(LinkError::NoAddress);
         }
-        let dial = async |address: Address| self.connect(&address).await.map(|it| (address, it));
-        let first = select_ok(addresses.into_iter().map(|address| Box::pin(dial(address))));
+        let first = select_ok(addresses.into_iter().map(|address| Box::pin(self.connect(address))));
         Ok(timeout(CONNECT_TIMEOUT, first).await.map_err(|_| LinkError::NoAnswer)??.0)
     }
 
     /// Looks for a new leader whenever the current one is silent, since a frozen coordinator does
     /// not close its connections.
-    async fn find_successor(&self, current: &Address) -> (Address, Socket) {
+    async fn find_successor(&self, current: &Address) -> Connected {
         let mut frame_received = self.frame_received.subscribe();
         let mut wait = FAILOVER_CHECK_AFTER;
         loop {
@@ -199,22 +201,24 @@ impl Link {
         }
     }
 
-    async fn connect(&self, address: &Address) -> tungstenite::Result<Socket> {
+    async fn connect(&self, address: Address) -> tungstenite::Result<Connected> {
         let config = WebSocketConfig::default()
             .read_buffer_size(32 << 10)
             .max_message_size(Some(link::MAX_TO_AGENT_BYTES))
             .max_frame_size(Some(link::MAX_TO_AGENT_BYTES));
         let url = format!("ws://{}{}", Enrolment::SERVER_NAME, link::PATH);
-        let pipe = self.endpoint.dial(address).await?;
-        Ok(tokio_tungstenite::client_async_with_config(url, pipe, Some(config)).await?.0)
+        let (peer, pipe) = self.endpoint.dial(&address).await?;
+        let (socket, _) =
+            tokio_tungstenite::client_async_with_config(url, pipe, Some(config)).await?;
+        Ok((address, peer, socket))
     }
 
     /// Forwards frames both ways, and returns why the connection ended.
-    async fn forward(&self, socket: Socket) -> LinkError {
+    async fn forward(&self, peer: Peer, socket: Socket) -> LinkError {
         let (sink, source) = socket.split();
         let (frames, mut queued) = mpsc::channel(MAX_QUEUED_FRAMES);
         let (open, closed) = oneshot::channel();
-        let _ = self.events.send(Event::Opened(Sender { frames, _open: open })).await;
+        let _ = self.events.send(Event::Opened(Sender { peer, frames, _open: open })).await;
         let writing = async {
             // After a failed write the reader continues, since a shutdown message may be unread.
             let _ = stream::poll_fn(|cx| queued.poll_recv(cx)).map(Ok).forward(sink).await;
@@ -236,11 +240,6 @@ impl Link {
                     Ok(ToAgent::Refuse { reason }) => return LinkError::Refused(reason),
                     Ok(message) => Event::Message(message),
                     Err(error) => return LinkError::BadMessage(error),
-                },
-                Ok(Some(Ok(Message::Binary(frame)))) => match Chunk::decode(&frame) {
-                    Some(chunk) => Event::Chunk(chunk),
-                    // A stream of a later version.
-                    None => continue,
                 },
                 Ok(None | Some(Ok(Message::Close(_)))) => return LinkError::Closed,
                 Ok(Some(Ok(_))) => continue,

@@ -1,29 +1,68 @@
 //! The coordinator's end of one connection, which checks the order of what it is sent.
 
 use std::collections::HashMap;
-use std::fs;
-use std::io::{Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use stado_content::unpack_checkpoint;
 use stado_model::{AgentInfo, AttemptId, Bundle, Capacity, Outcome};
-use stado_protocol::link::AgentJob;
-use stado_protocol::link::{self, Chunk, Identity, Received, Stream, ToAgent, ToCoordinator};
-use tempfile::TempDir;
+use stado_protocol::link::{
+    self, AgentJob, Identity, Received, Segment, Stream, ToAgent, ToCoordinator,
+};
 use tokio_tungstenite::tungstenite::{self, Message, WebSocket};
 
-use crate::harness::{DEADLINE, id};
+use crate::harness::{DEADLINE, id, wait_for};
+use crate::store::Store;
 
-pub trait Pipe: Read + Write {}
-impl<T: Read + Write> Pipe for T {}
+/// The read timeout of a connection, so that a link that waits can accept requests for files.
+pub const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+pub trait Pipe: Read + Write + Send {}
+impl<T: Read + Write + Send> Pipe for T {}
+
+/// Returns a connection if one is waiting.
+pub type Accept = Box<dyn FnMut() -> Option<Box<dyn Pipe>>>;
+
+/// A connection whose first bytes have been looked at, and whose reads outlast its timeout.
+struct Peeked {
+    start: io::Cursor<Vec<u8>>,
+    pipe: Box<dyn Pipe>,
+    waits: bool,
+}
+
+impl Read for Peeked {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let began = Instant::now();
+        loop {
+            match (&mut self.start).chain(&mut self.pipe).read(buffer) {
+                Err(error) if self.waits && is_timeout(&error) && began.elapsed() < DEADLINE => {}
+                read => return read,
+            }
+        }
+    }
+}
+
+impl Write for Peeked {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.pipe.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.pipe.flush()
+    }
+}
+
+fn is_timeout(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
+}
 
 pub struct Link {
-    socket: WebSocket<Box<dyn Pipe>>,
+    socket: WebSocket<Peeked>,
+    accept: Accept,
+    pub store: Store,
     pub greeting: AgentInfo,
     pub identity: Option<Identity>,
     pub capacity: Capacity,
-    pub fetches: Vec<(Bundle, u64)>,
     pub arrived: HashMap<AttemptId, Arrived>,
 }
 
@@ -31,30 +70,36 @@ pub struct Link {
 #[derive(Default)]
 pub struct Arrived {
     pub log: Vec<u8>,
-    pub outputs: Vec<u8>,
-    /// Each checkpoint that the agent began to send, with the bytes that arrived.
-    pub checkpoints: Vec<(Bundle, Vec<u8>)>,
     pub outcome: Option<Outcome>,
     pub summary: stado_model::ResultSummary,
     pub is_handed_back: bool,
 }
 
 impl Link {
-    pub fn accept(pipe: Box<dyn Pipe>) -> Result<Self, Box<dyn std::error::Error>> {
+    /// Fails if the first connection that is not for files does.
+    pub fn accept(mut accept: Accept, store: Store) -> Result<Self, Box<dyn std::error::Error>> {
+        let wanted = format!("GET {}", link::PATH).into_bytes();
+        let pipe = loop {
+            let pipe = wait_for("a connection", &mut accept);
+            let mut pipe = Peeked { start: Default::default(), pipe, waits: true };
+            let mut start = vec![0; wanted.len()];
+            match pipe.read_exact(&mut start) {
+                Ok(()) if start == wanted => {
+                    break Peeked { start: io::Cursor::new(start), ..pipe };
+                }
+                Err(error) if error.kind() == ErrorKind::InvalidData => return Err(error.into()),
+                // It was made for files, under the last link.
+                _ => {}
+            }
+        };
         let mut socket = tungstenite::accept(pipe).map_err(|error| error.to_string())?;
         let hello = serde_json::from_slice(&socket.read().unwrap().into_data()).unwrap();
+        socket.get_mut().waits = false;
         let ToCoordinator::Hello { version: link::VERSION, identity, greeting } = hello else {
             panic!("the first message is not a greeting");
         };
         let capacity = greeting.capacity.clone();
-        Ok(Self {
-            socket,
-            greeting,
-            identity,
-            capacity,
-            fetches: Vec::new(),
-            arrived: HashMap::new(),
-        })
+        Ok(Self { socket, greeting, identity, capacity, accept, store, arrived: HashMap::new() })
     }
 
     pub fn welcome(self) -> Self {
@@ -67,13 +112,10 @@ impl Link {
             let arrived = self.arrived.entry(attempt).or_default();
             arrived.outcome = None;
             let log_bytes = arrived.log.len() as u64;
-            let output_bytes = arrived.outputs.len() as u64;
-            let last = arrived.checkpoints.last();
-            let checkpoint = last.map(|(archive, bytes)| (archive.clone(), bytes.len() as u64));
-            Received { attempt, log_bytes, output_bytes, checkpoint }
+            Received { attempt, log_bytes, output_bytes: 0 }
         });
         let received = received.collect();
-        self.send(&ToAgent::Welcome { version: link::VERSION, received });
+        self.send(&ToAgent::Welcome { version: link::VERSION, received, token: "link".to_owned() });
         self
     }
 
@@ -121,15 +163,6 @@ impl Link {
         }));
     }
 
-    pub fn serve(&mut self, bundle: &Bundle, mut offset: u64, bytes: &[u8]) {
-        for part in bytes.chunks(link::CHUNK_BYTES) {
-            let stream = Stream::Bundle(bundle.clone());
-            let chunk = Chunk { stream, offset, bytes: part.to_vec().into() };
-            self.socket.send(Message::Binary(chunk.encode())).unwrap();
-            offset += part.len() as u64;
-        }
-    }
-
     pub fn read_until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
         let began = Instant::now();
         while !done(self) {
@@ -158,70 +191,64 @@ impl Link {
     }
 
     pub fn output(&mut self, attempt: &str, name: &str) -> Vec<u8> {
-        file_in(&self.of(attempt).outputs, name)
+        self.store.file(self.store.saved(attempt, "outputs").last().unwrap(), name)
     }
 
-    /// The file `name` in each checkpoint that has arrived whole.
+    pub fn checkpoints(&self, attempt: &str) -> Vec<Bundle> {
+        self.store.saved(attempt, "checkpoint")
+    }
+
+    /// The file `name` in each checkpoint that has been stored.
     pub fn saves(&mut self, attempt: &str, name: &str) -> Vec<String> {
-        let checkpoints = self.of(attempt).checkpoints.iter();
-        let whole = checkpoints.filter(|(archive, bytes)| archive.bytes == bytes.len() as u64);
-        whole.map(|(_, bytes)| String::from_utf8(file_in(bytes, name)).unwrap()).collect()
+        let read = |root: &Bundle| String::from_utf8(self.store.file(root, name)).unwrap();
+        self.checkpoints(attempt).iter().map(read).collect()
     }
 
     fn read(&mut self) -> bool {
+        while let Some(pipe) = (self.accept)() {
+            let store = self.store.clone();
+            std::thread::spawn(move || {
+                store.serve(Peeked { start: Default::default(), pipe, waits: true })
+            });
+        }
         match self.socket.read() {
-            Ok(Message::Binary(frame)) => self.receive_chunk(Chunk::decode(&frame).unwrap()),
+            Ok(Message::Binary(frame)) => self.receive_segment(Segment::decode(&frame).unwrap()),
             Ok(Message::Text(text)) => self.receive_message(serde_json::from_str(&text).unwrap()),
+            Err(tungstenite::Error::Io(error)) if is_timeout(&error) => {}
             _ => return false,
         }
         true
     }
 
-    fn receive_chunk(&mut self, chunk: Chunk) {
-        let stream = match chunk.stream {
-            Stream::Log(attempt) => &mut self.arrived.entry(attempt).or_default().log,
-            Stream::Outputs(attempt) => &mut self.arrived.entry(attempt).or_default().outputs,
-            Stream::Checkpoint(attempt, archive) => {
-                let arrived = self.arrived.entry(attempt).or_default();
-                if chunk.offset == 0 {
-                    arrived.checkpoints.push((archive.clone(), Vec::new()));
-                }
-                let (last, bytes) = arrived.checkpoints.last_mut().unwrap();
-                assert_eq!((&*last, &arrived.outcome), (&archive, &None));
-                bytes
-            }
-            Stream::Bundle(_) => panic!("the agent sent a bundle"),
-        };
-        assert_eq!(chunk.offset, stream.len() as u64);
-        assert!((1..=link::CHUNK_BYTES).contains(&chunk.bytes.len()));
-        stream.extend_from_slice(&chunk.bytes);
+    fn receive_segment(&mut self, Segment { stream, offset, bytes }: Segment) {
+        let Stream::Log(attempt) = stream else { panic!("the agent sent an archive") };
+        let log = &mut self.arrived.entry(attempt).or_default().log;
+        assert_eq!(offset, log.len() as u64);
+        assert!((1..=link::SEGMENT_BYTES).contains(&bytes.len()));
+        log.extend_from_slice(&bytes);
     }
 
     fn receive_message(&mut self, message: ToCoordinator) {
         match message {
             ToCoordinator::Capacity { capacity } => self.capacity = capacity,
-            ToCoordinator::Fetch { bundle, offset } => self.fetches.push((bundle, offset)),
             ToCoordinator::Finished { attempt, report } => {
                 let arrived = self.arrived.entry(attempt).or_default();
                 assert_eq!(report.log_bytes, arrived.log.len() as u64);
-                assert_eq!(report.output_bytes, arrived.outputs.len() as u64);
+                let outputs = self.store.saved(&attempt.to_string(), "outputs");
+                assert!(
+                    report.output_bytes == 0 || !outputs.is_empty(),
+                    "a result before its files"
+                );
                 assert_eq!(arrived.outcome.replace(report.outcome), None, "a result came twice");
                 arrived.summary = report.summary;
             }
             ToCoordinator::HandBack { attempt } => {
                 self.arrived.entry(attempt).or_default().is_handed_back = true;
             }
-            ToCoordinator::RestartOutputs { attempt } => {
-                self.arrived.entry(attempt).or_default().outputs.clear();
-            }
             ToCoordinator::Activity { .. } | ToCoordinator::Transfer { .. } => {}
-            ToCoordinator::Hello { .. } | ToCoordinator::Unknown => panic!("an unexpected message"),
+            ToCoordinator::Hello { .. } | ToCoordinator::Fetch { .. } | ToCoordinator::Unknown => {
+                panic!("an unexpected message")
+            }
         }
     }
-}
-
-fn file_in(packed: &[u8], name: &str) -> Vec<u8> {
-    let dir = TempDir::new().unwrap();
-    unpack_checkpoint(packed, dir.path(), "".as_ref(), stado_content::DEFAULT_MAX_OUTPUTS).unwrap();
-    fs::read(dir.path().join(name)).unwrap()
 }

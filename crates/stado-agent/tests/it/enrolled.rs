@@ -15,10 +15,9 @@ use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned, crypto};
 
 use crate::checkpoints::SAVES_WHEN_STOPPED;
-use crate::coordinator::Link;
-use crate::harness::{
-    Agent, DEADLINE, Harness, id, shell, until, wait_for, wait_until, write_program,
-};
+use crate::coordinator::{Link, POLL_INTERVAL};
+use crate::harness::{Agent, Harness, id, shell, until, wait_for, wait_until, write_program};
+use crate::store::Store;
 
 fn certificate() -> CertifiedKey<KeyPair> {
     rcgen::generate_simple_self_signed([Enrolment::SERVER_NAME.to_owned()]).unwrap()
@@ -58,10 +57,14 @@ fn accept(
         .with_no_client_auth()
         .with_single_cert(vec![shown.cert.der().clone()], key.into())
         .unwrap();
-    let (tcp, _) = wait_for("a connection", || listener.accept().ok());
-    tcp.set_nonblocking(false).unwrap();
-    tcp.set_read_timeout(Some(DEADLINE)).unwrap();
-    Link::accept(Box::new(StreamOwned::new(ServerConnection::new(Arc::new(config)).unwrap(), tcp)))
+    let (listener, config) = (listener.try_clone().unwrap(), Arc::new(config));
+    let accept = move || {
+        let (tcp, _) = listener.accept().ok()?;
+        tcp.set_nonblocking(false).unwrap();
+        tcp.set_read_timeout(Some(POLL_INTERVAL)).unwrap();
+        Some(Box::new(StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), tcp)) as _)
+    };
+    Link::accept(Box::new(accept), Store::default())
 }
 
 #[test]

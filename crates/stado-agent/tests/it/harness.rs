@@ -13,7 +13,8 @@ use stado_model::AttemptId;
 use stado_protocol::link::AgentJob;
 use tempfile::TempDir;
 
-use crate::coordinator::Link;
+use crate::coordinator::{Link, POLL_INTERVAL};
+use crate::store::Store;
 
 pub const DEADLINE: Duration = Duration::from_mins(1);
 pub const ALREADY_RUNNING: i32 = 3;
@@ -24,6 +25,7 @@ const ENTRY_TEST: &str = "jobs::a_log_arrives_while_its_job_still_runs";
 pub struct Harness {
     dir: TempDir,
     listener: UnixListener,
+    pub store: Store,
 }
 
 impl Harness {
@@ -35,7 +37,7 @@ impl Harness {
         let dir = TempDir::new().unwrap();
         let listener = UnixListener::bind(dir.path().join("socket")).unwrap();
         listener.set_nonblocking(true).unwrap();
-        Self { dir, listener }
+        Self { dir, listener, store: Store::default() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -66,10 +68,14 @@ impl Harness {
 
     /// Accepts the next connection and reads its greeting, without sending a welcome.
     pub fn accept(&self) -> Link {
-        let (stream, _) = wait_for("a connection", || self.listener.accept().ok());
-        stream.set_nonblocking(false).unwrap();
-        stream.set_read_timeout(Some(DEADLINE)).unwrap();
-        Link::accept(Box::new(stream)).unwrap()
+        let listener = self.listener.try_clone().unwrap();
+        let accept = move || {
+            let (stream, _) = listener.accept().ok()?;
+            stream.set_nonblocking(false).unwrap();
+            stream.set_read_timeout(Some(POLL_INTERVAL)).unwrap();
+            Some(Box::new(stream) as _)
+        };
+        Link::accept(Box::new(accept), self.store.clone()).unwrap()
     }
 
     pub fn connected_agent(&self) -> (Agent, Link) {

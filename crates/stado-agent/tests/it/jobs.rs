@@ -136,12 +136,12 @@ fn a_discard_shrinks_outputs_that_are_being_sent_even_across_a_reconnection() {
     let harness = Harness::new();
     let (_agent, mut link) = harness.connected_agent();
     fs::write(harness.path("noise"), crate::harness::random_bytes(32 << 20)).unwrap();
+    harness.store.lock().max_moved = Some(1);
     link.start("b1.0.1", shell(r#"mkdir data; cp "$TEST_DIR/noise" data; printf weights >model"#));
-    link.read_until(|link| !link.of("b1.0.1").outputs.is_empty());
+    link.read_until(|link| !link.store.lock().moved.is_empty());
     let batch = id("b1.0.1").job.batch;
     link.send(&ToAgent::DiscardFiles { batch, patterns: vec!["data".to_owned()] });
-    let archive = harness.path("agent/attempts/b1.0.1/outputs.tar.zst");
-    wait_until("a smaller archive", || archive.metadata().unwrap().len() < 1000);
+    link.read_until(|link| !link.store.saved("b1.0.1", "outputs").is_empty());
 
     let arrived = link.disconnect();
     let mut link = harness.accept().resume(arrived);

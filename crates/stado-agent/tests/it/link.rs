@@ -2,27 +2,13 @@
 
 use std::fs;
 
-use stado_content::{Body, Part, list_input};
+use rustix::process::Signal;
 use stado_model::{Bundle, Outcome};
 use stado_protocol::link::AgentJob;
 use stado_protocol::link::ToAgent;
-use tempfile::TempDir;
 
+use crate::coordinator::Link;
 use crate::harness::{Harness, id, random_bytes, shell, until, wait_until};
-
-/// A folder of small files that is one pack.
-fn bundle_of(data: &[u8]) -> (Bundle, Vec<u8>) {
-    let dir = TempDir::new().unwrap();
-    let mut pack = Vec::new();
-    fs::write(dir.path().join("data"), data).unwrap();
-    let keep = |part: Part| {
-        let Body::Bytes(bytes) = part.body else { panic!("it is too large for a pack") };
-        pack = bytes.to_vec();
-        Ok(())
-    };
-    let listing = list_input(dir.path(), &[]).unwrap();
-    (listing.split(&Default::default(), |_| Ok(()), keep).unwrap(), pack)
-}
 
 fn in_bundle(bundle: &Bundle, line: &str) -> AgentJob {
     AgentJob { bundle: Some(bundle.clone()), ..shell(line) }
@@ -36,16 +22,12 @@ fn disconnections_lose_and_repeat_nothing_of_the_log_and_outputs() {
     fs::write(harness.path("data"), &data).unwrap();
     link.start("b1.0.1", shell(r#"cat "$TEST_DIR/data"; cp "$TEST_DIR/data" "$STADO_OUTPUT_DIR""#));
 
-    for megabytes in 1..6 {
-        link.read_until(|link| {
-            let arrived = link.of("b1.0.1");
-            arrived.log.len() + arrived.outputs.len() > megabytes << 20
-        });
+    for parts in 1..6 {
+        link.read_until(|link| link.of("b1.0.1").log.len() > parts << 19);
         // The coordinator may have stored less than it read.
         let mut arrived = link.disconnect();
-        let partial = arrived.get_mut(&id("b1.0.1")).unwrap();
-        partial.outputs.truncate(partial.outputs.len().saturating_sub(1001));
-        partial.log.truncate(partial.log.len() - 7);
+        let log = &mut arrived.get_mut(&id("b1.0.1")).unwrap().log;
+        log.truncate(log.len() - 7);
         link = harness.accept().resume(arrived);
     }
     assert_eq!(link.finish("b1.0.1").0, Outcome::Exited(0));
@@ -78,7 +60,7 @@ fn an_agent_that_is_refused_keeps_its_jobs_and_results() {
     link.start("b1.1.1", shell(&until("go")));
     let result = link.run("b1.0.1", shell(r#"echo once | tee "$STADO_OUTPUT_DIR/data""#));
     link.disconnect();
-    let files = ["b1.0.1.record", "log", "outputs.tar.zst"];
+    let files = ["b1.0.1.record", "log", "results/data"];
     let read_files =
         || files.map(|it| fs::read(harness.path("agent/attempts/b1.0.1").join(it)).unwrap());
     let before = read_files();
@@ -111,27 +93,29 @@ fn a_large_log_blocks_neither_orders_nor_other_jobs() {
 fn a_bundle_is_fetched_once_and_resumes_after_a_disconnection() {
     let harness = Harness::new();
     let (_agent, mut link) = harness.connected_agent();
-    let data = random_bytes(500_000);
+    let data = random_bytes(20 << 20);
     fs::write(harness.path("data"), &data).unwrap();
-    let (bundle, bytes) = bundle_of(&data);
-    let check = || in_bundle(&bundle, r#"[ "$(cksum <data)" = "$(cksum <"$TEST_DIR/data")" ]"#);
-    for attempt in ["b1.0.1", "b1.1.1", "b2.0.1"] {
+    let bundle = harness.store.add(&data);
+    harness.store.lock().max_moved = Some(1);
+    let check = || in_bundle(&bundle, r#"cmp data "$TEST_DIR/data""#);
+    for attempt in ["b1.0.1", "b1.1.1"] {
         link.start(attempt, check());
     }
-    link.read_until(|link| !link.fetches.is_empty());
-    link.serve(&bundle, 0, &bytes[..300_000]);
+    link.read_until(|link| !link.store.lock().moved.is_empty());
     link.run("b9.0.1", shell("true"));
-    assert_eq!(link.fetches, [(bundle.clone(), 0)]);
     link.disconnect();
 
     let mut link = harness.accept().welcome();
-    link.read_until(|link| !link.fetches.is_empty());
-    link.serve(&bundle, 300_000, &bytes[300_000..]);
-    for attempt in ["b1.0.1", "b1.1.1", "b2.0.1"] {
+    harness.store.lock().max_moved = None;
+    for attempt in ["b1.0.1", "b1.1.1"] {
         assert_eq!(link.finish(attempt).0, Outcome::Exited(0));
     }
-    assert_eq!(link.run("b3.0.1", check()).0, Outcome::Exited(0));
-    assert_eq!(link.fetches, [(bundle, 300_000)]);
+    let moved = harness.store.lock().moved.len();
+    assert!(moved < harness.store.lock().chunks.len() * 3 / 2, "{moved}");
+    for attempt in ["b2.0.1", "b3.0.1"] {
+        assert_eq!(link.run(attempt, check()).0, Outcome::Exited(0));
+    }
+    assert_eq!(harness.store.lock().moved.len(), moved);
 
     for attempt in ["b1.0.1", "b2.0.1", "b3.0.1", "b9.0.1"] {
         link.send(&ToAgent::Discard { batch: id(attempt).job.batch });
@@ -144,11 +128,8 @@ fn a_copy_serves_only_the_bundle_that_it_came_from() {
     let harness = Harness::new();
     let (_agent, mut link) = harness.connected_agent();
     for (index, text) in ["old", "new"].into_iter().enumerate() {
-        let (bundle, bytes) = bundle_of(text.as_bytes());
         let attempt = format!("b1.{index}.1");
-        link.start(&attempt, in_bundle(&bundle, "cat data"));
-        link.read_until(|link| link.fetches.len() > index);
-        link.serve(&bundle, 0, &bytes);
+        link.start(&attempt, in_bundle(&harness.store.add(text.as_bytes()), "cat data"));
         assert_eq!(link.finish(&attempt).1, text);
     }
 }
@@ -157,31 +138,73 @@ fn a_copy_serves_only_the_bundle_that_it_came_from() {
 fn an_attempt_ends_if_its_bundle_is_wrong_or_missing_or_it_is_stopped_waiting() {
     let harness = Harness::new();
     let (_agent, mut link) = harness.connected_agent();
-    let (bundle, bytes) = bundle_of(b"data");
+    let data = "data\n".repeat(100_000);
+    let bundle = harness.store.add(data.as_bytes());
+    let failure =
+        |cause| Outcome::InfrastructureError(format!("cannot fetch the working folder: {cause}"));
+
     let wrong = Bundle { sha256: "../../escaped".to_owned(), ..bundle.clone() };
-    let infrastructure_error = |reason: &str| Outcome::InfrastructureError(reason.to_owned());
+    assert_eq!(link.run("b1.0.1", in_bundle(&wrong, "true")).0, failure("it is gone"));
 
-    link.start("b1.0.1", in_bundle(&wrong, "true"));
-    link.read_until(|link| link.fetches.len() == 1);
-    link.serve(&wrong, 0, &bytes);
-    let mismatch = "the working folder does not match its hash; submit the job again";
-    assert_eq!(link.finish("b1.0.1").0, infrastructure_error(mismatch));
-
+    harness.store.lock().max_moved = Some(0);
     link.start("b2.0.1", in_bundle(&bundle, "true"));
     link.start("b2.1.1", in_bundle(&bundle, "true"));
     link.send(&ToAgent::Stop { attempt: id("b2.1.1") });
     assert_eq!(link.finish("b2.1.1").0, Outcome::Cancelled);
-    link.read_until(|link| link.fetches.len() == 2);
-    link.send(&ToAgent::NoBundle { bundle: bundle.clone(), reason: "it is gone".to_owned() });
-    assert_eq!(
-        link.finish("b2.0.1").0,
-        infrastructure_error("cannot fetch the working folder: it is gone")
-    );
+    harness.store.lock().chunks.values_mut().for_each(|data| *data = data.slice(1..));
+    harness.store.lock().max_moved = None;
+    let damaged = "a part of it is missing from the store, or damaged there";
+    assert_eq!(link.finish("b2.0.1").0, failure(damaged));
 
-    link.start("b2.0.2", in_bundle(&bundle, "cat data"));
-    link.read_until(|link| link.fetches.len() == 3);
-    link.serve(&bundle, 0, &bytes);
-    assert_eq!(link.finish("b2.0.2").1, "data");
+    harness.store.add(data.as_bytes());
+    assert!(link.run("b2.0.2", in_bundle(&bundle, "cat data")).1 == data);
+}
+
+#[test]
+fn an_input_is_kept_across_batches_and_restarts_and_an_edit_fetches_one_chunk() {
+    let harness = Harness::new();
+    let mut data = random_bytes(8 << 20);
+    let run = |link: &mut Link, attempt: &str, name: &str, data: &[u8]| {
+        fs::write(harness.path("data"), data).unwrap();
+        let line = format!(r#"cmp "$STADO_INPUT_DIR/{name}/data" "$TEST_DIR/data""#);
+        let inputs = [(name.to_owned(), harness.store.add(data))].into();
+        assert_eq!(
+            link.run(attempt, AgentJob { inputs, ..shell(&line) }),
+            (Outcome::Exited(0), String::new())
+        );
+        link.send(&ToAgent::AckResult { attempt: id(attempt) });
+        std::mem::take(&mut harness.store.lock().moved).len()
+    };
+    let (agent, mut link) = harness.connected_agent();
+    assert!(run(&mut link, "b1.0.1", "a", &data) > 5);
+    // The first batch still has its copy, which the second links to.
+    assert_eq!(run(&mut link, "b2.0.1", "b", &data), 0);
+    agent.signal(Signal::KILL);
+    drop((agent, link));
+
+    let (_agent, mut link) = harness.connected_agent();
+    assert_eq!(run(&mut link, "b3.0.1", "a", &data), 0);
+    link.send(&ToAgent::Discard { batch: id("b3.0.1").job.batch });
+    data[5 << 20] ^= 1;
+    assert_eq!(run(&mut link, "b4.0.1", "a", &data), 1);
+}
+
+#[test]
+fn the_archive_that_an_earlier_release_left_is_delivered() {
+    let harness = Harness::new();
+    let attempt = harness.path("agent/attempts/b1.1.1");
+    fs::create_dir_all(&attempt).unwrap();
+    let released = "/../../fixtures/homes/0.1.0/home/store/outputs/8c80b283/b1/b1.1.1.tar.zst";
+    let bytes =
+        fs::copy(env!("CARGO_MANIFEST_DIR").to_owned() + released, attempt.join("outputs.tar.zst"))
+            .unwrap();
+    let ended =
+        format!(r#"{{"ended":{{"outcome":{{"exited":0}},"log_bytes":0,"output_bytes":{bytes}}}}}"#);
+    fs::write(attempt.join("b1.1.1.record"), ended).unwrap();
+
+    let (_agent, mut link) = harness.connected_agent();
+    assert_eq!(link.finish("b1.1.1").0, Outcome::Exited(0));
+    assert_eq!(link.output("b1.1.1", "rate"), b"0.1\n");
 }
 
 #[test]

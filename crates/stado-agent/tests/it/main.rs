@@ -11,3 +11,4 @@ mod lifetime;
 mod link;
 mod prefetch;
 mod stopping;
+mod store;

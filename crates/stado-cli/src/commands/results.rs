@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 use stado_client::results::{self, Content, Fetched};
+use stado_content::Include;
 use stado_core::Size;
 use stado_model::Target;
 use stado_protocol::Status;
@@ -25,6 +26,9 @@ pub struct Command {
     /// Fetch only each job's last checkpoint, also while the job runs or waits
     #[arg(long)]
     checkpoint: bool,
+    /// Fetch only the files that match, written as in a .gitignore file; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    include: Vec<String>,
     /// The maximum unpacked size of one job's files, in place of 200 GB
     #[arg(long, value_name = "SIZE")]
     max_size: Option<Size>,
@@ -32,6 +36,7 @@ pub struct Command {
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
+        let include = Include::new(&self.include).map_err(refused)?;
         let session = context.session()?;
         let id = self.id;
         let status = session.started_jobs(id).await?;
@@ -43,8 +48,9 @@ impl Command {
             check_for_ended_jobs(id, &status)?;
             Content::Results
         };
+        let selection = fetch::Selection { content, include, limit: self.max_size };
         let Fetched { dir, files, index } =
-            fetch::save(&session, id, &status, content, self.max_size, self.dir.as_deref()).await?;
+            fetch::save(&session, id, &status, &selection, self.dir.as_deref()).await?;
         let unfinished = status.counts.unfinished();
         let mut document = json!({
             "id": id, "dir": dir.to_string_lossy(), "files": files, "unfinished": unfinished,

@@ -3,13 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
-use indicatif::HumanBytes;
-use stado_client::{Session, UploadEvent, workdir};
-use stado_content::{ArchiveError, Listing, list_input, list_workdir};
+use stado_client::{Session, workdir};
+use stado_content::{ContentError, Listing, list_input, list_workdir};
 use stado_core::Size;
 use stado_model::{Bundle, JobSpec, WorkdirSource};
 
@@ -224,7 +221,7 @@ async fn upload_workdir(
 }
 
 async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, ArchiveError> + Send + 'static,
+    work: impl FnOnce() -> Result<T, ContentError> + Send + 'static,
 ) -> Result<T> {
     tokio::task::spawn_blocking(work).await?.map_err(refused)
 }
@@ -249,17 +246,7 @@ async fn upload(session: &Session, listing: Listing, what: &str, root: &Path) ->
         ));
     }
     let bar = progress::byte_bar(format!("Sending the {what}"), listing.bytes());
-    let shown = bar.clone();
-    let total_read = AtomicU64::new(0);
-    let on_event = move |event| match event {
-        UploadEvent::Read(bytes) => {
-            let read = total_read.fetch_add(bytes, Ordering::Relaxed) + bytes;
-            shown.set_message(format!("({} read)", HumanBytes(read)));
-        }
-        UploadEvent::Sent(bytes) => shown.inc(bytes),
-        UploadEvent::Stored(bytes) => shown.set_position(bytes),
-    };
-    let uploaded = session.upload(listing, Arc::new(on_event)).await;
+    let uploaded = session.upload(listing, &|bytes| bar.inc(bytes)).await;
     bar.finish_and_clear();
     Ok(uploaded?)
 }

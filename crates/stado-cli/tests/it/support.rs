@@ -127,6 +127,13 @@ impl Stado {
         finished.stderr
     }
 
+    /// The objects below a prefix of the store, such as `chunks`, in the order of their keys.
+    pub fn stored(&self, prefix: &str) -> Vec<fs::Metadata> {
+        let objects = walkdir::WalkDir::new(self.home().join("store").join(prefix));
+        let objects = objects.sort_by_file_name().into_iter().flatten();
+        objects.flat_map(|object| object.metadata()).filter(fs::Metadata::is_file).collect()
+    }
+
     /// Every path in the temporary folder, with its bytes if it is a regular file.
     pub fn files(&self) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
         fn walk(folder: &Path, found: &mut BTreeMap<PathBuf, Option<Vec<u8>>>) {

@@ -1,24 +1,24 @@
 //! Fetches the results of jobs into a folder.
 
-mod archives;
 mod claim;
 mod folder;
 mod index;
+mod layers;
 mod record;
 mod report;
 mod unpack;
 
 use std::path::{Path, PathBuf};
 
+use stado_content::Include;
 use stado_core::Size;
 use stado_model::{AttemptId, Target};
 use stado_protocol::{BatchStatus, JobStatus, Status};
-use tokio::task::spawn_blocking;
 
-use self::archives::Archive;
-pub use self::archives::{Content, checkpoint_path};
 pub use self::claim::{DEFAULT_ROOT, NewFolders, check_free, has_results_of};
 use self::folder::ResultsFolder;
+use self::layers::Layer;
+pub use self::layers::{Content, checkpoint_path};
 use self::report::Result;
 pub use self::report::{FetchError, FetchEvent, FolderRefusal, NewerResults, Notice};
 use crate::session::Session;
@@ -31,9 +31,10 @@ pub struct Fetch<'a> {
     pub target: Target,
     pub status: &'a Status,
     pub content: Content,
-    /// The maximum unpacked size of one archive.
+    pub include: &'a Include,
+    /// The maximum size of one attempt's outputs, and of a checkpoint.
     pub limit: Option<Size>,
-    pub on_event: &'a dyn Fn(FetchEvent),
+    pub on_event: &'a (dyn Fn(FetchEvent) + Sync),
 }
 
 pub struct Fetched {
@@ -50,8 +51,8 @@ pub fn batch_of(status: &Status) -> Result<&BatchStatus> {
 pub fn has_results(status: &Status) -> Result<bool> {
     let batch = batch_of(status)?;
     let has_files = |job| {
-        !archives::for_job(batch, job, Content::Results).is_empty()
-            || archives::missing_checkpoint(job, Content::Results).is_some()
+        !layers::for_job(batch, job, Content::Results).is_empty()
+            || layers::missing_checkpoint(job, Content::Results).is_some()
     };
     Ok(batch.lineage.is_sweep || status.jobs.iter().any(has_files))
 }
@@ -75,14 +76,14 @@ impl Fetch<'_> {
         let mut skipped = Vec::new();
         let mut plan = Vec::new();
         for job in &self.status.jobs {
-            let mut archives = archives::for_job(batch, job, self.content);
+            let mut layers = layers::for_job(batch, job, self.content);
             if self.content == Content::Results && folder::has_run(job) {
-                archives.splice(0..0, archives::for_earlier_runs(self.session, job).await?);
+                layers.splice(0..0, layers::for_earlier_runs(self.session, job).await?);
             }
-            match folder.preferred_run(job, !archives.is_empty()) {
+            match folder.preferred_run(job, !layers.is_empty()) {
                 Some(other) if other.batch > batch.id => skipped.push((job.id, other)),
                 Some(_) => {}
-                None => plan.push((job, archives)),
+                None => plan.push((job, layers)),
             }
         }
         if let [(job, rerun), others @ ..] = &skipped[..] {
@@ -94,12 +95,12 @@ impl Fetch<'_> {
             self.notify(Notice::Skipped(newer));
         }
 
-        let bytes = plan.iter().flat_map(|(_, archives)| archives).map(Archive::bytes).sum();
+        let bytes = plan.iter().flat_map(|(_, layers)| layers).map(|layer| layer.bytes).sum();
         (self.on_event)(FetchEvent::DownloadStarted(bytes));
         let mut files = 0;
         let mut failures = Vec::new();
-        for (job, archives) in plan {
-            match self.fetch_job(&mut folder, job, archives).await {
+        for (job, layers) in plan {
+            match self.fetch_job(&mut folder, job, layers).await {
                 Ok(count) => files += count,
                 Err(error) => {
                     let is_outage = error.api_error().is_some_and(|it| it.retryable);
@@ -135,19 +136,18 @@ impl Fetch<'_> {
         &self,
         folder: &mut ResultsFolder<'_>,
         job: &JobStatus,
-        archives: Vec<Archive>,
+        layers: Vec<Layer>,
     ) -> Result<u64> {
-        let missing = archives::missing_checkpoint(job, self.content);
-        if archives.is_empty() {
+        let missing = layers::missing_checkpoint(job, self.content);
+        if layers.is_empty() {
             folder.add_row(job)?;
             return missing.map_or(Ok(0), Err);
         }
-        let mut downloads = Vec::new();
-        for archive in archives {
-            let is_inherited =
-                matches!(archive, Archive::Outputs { attempt, .. } if attempt.job != job.id);
-            match self.download(job.id, &archive, &folder.dir).await {
-                Ok(file) => downloads.push((archive, file)),
+        let mut opened = Vec::new();
+        for layer in layers {
+            let is_inherited = layer.job != job.id;
+            match self.open(layer).await {
+                Ok(layer) => opened.push(layer),
                 // The outputs of an earlier batch may have expired.
                 Err(error) if is_inherited => {
                     (self.on_event)(FetchEvent::Warning(FetchError::EarlierRun(
@@ -159,16 +159,8 @@ impl Fetch<'_> {
             }
         }
         let job_folder = folder.begin(job)?;
-        let limit = self.limit.unwrap_or(stado_content::DEFAULT_MAX_OUTPUTS);
         let last = AttemptId { job: job.id, number: job.attempts };
-        let root = folder.dir.clone();
-        let dir = job_folder.path.clone();
-        // Unpacking runs on another thread, so that signals are still handled.
-        let unpack = move || unpack::unpack(downloads, last, &root, &dir, limit);
-        let (files, notices) = spawn_blocking(unpack).await.map_err(std::io::Error::from)??;
-        for notice in notices {
-            self.notify(notice);
-        }
+        let files = self.unpack(opened, last, &folder.dir, &job_folder.path).await?;
         folder.end(job, job_folder)?;
         missing.map_or(Ok(files), Err)
     }

@@ -3,16 +3,22 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use stado_content::ArchiveError;
+use stado_content::ContentError;
 use stado_model::JobId;
 use stado_protocol::ApiError;
+
+use crate::download::DownloadError;
 
 pub(super) type Result<T, E = FetchError> = std::result::Result<T, E>;
 
 /// The progress of a fetch. Numbers are bytes.
 pub enum FetchEvent {
     DownloadStarted(u64),
-    TotalIncreased(u64),
+    /// A part of the total turned out to have another size.
+    SizeCorrected {
+        from: u64,
+        to: u64,
+    },
     Downloaded(u64),
     DownloadEnded,
     /// An error that does not stop the fetch.
@@ -86,7 +92,7 @@ pub enum FetchError {
     #[error(transparent)]
     Refused(#[from] FolderRefusal),
     #[error(transparent)]
-    Archive(#[from] ArchiveError),
+    Content(#[from] ContentError),
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("cannot {action} {path}")]
@@ -109,6 +115,15 @@ pub enum FetchError {
     CheckpointDamaged,
     #[error("it saves checkpoints faster than they download; try again, or once it has stopped")]
     CheckpointKeepsChanging,
+}
+
+impl From<DownloadError> for FetchError {
+    fn from(error: DownloadError) -> Self {
+        match error {
+            DownloadError::Api(error) => error.into(),
+            DownloadError::Content(error) => error.into(),
+        }
+    }
 }
 
 impl FetchError {

@@ -25,7 +25,7 @@ pub(crate) fn limit_message(message: &mut ToCoordinator) {
             limit_capacity(&mut greeting.capacity);
         }
         ToCoordinator::Capacity { capacity } => limit_capacity(capacity),
-        ToCoordinator::Fetch { bundle, .. } => truncate(&mut bundle.sha256, MAX_NAME_BYTES),
+        ToCoordinator::Fetch { bundle } => truncate(&mut bundle.sha256, MAX_NAME_BYTES),
         ToCoordinator::Activity { activity, .. } => {
             shorten(&mut activity.gpus, MAX_GPUS);
             activity.gpus.iter_mut().for_each(|gpu| truncate(&mut gpu.name, MAX_NAME_BYTES));
@@ -39,7 +39,6 @@ pub(crate) fn limit_message(message: &mut ToCoordinator) {
             limit_summary(&mut report.summary);
         }
         ToCoordinator::Transfer { .. }
-        | ToCoordinator::RestartOutputs { .. }
         | ToCoordinator::HandBack { .. }
         | ToCoordinator::Unknown => {}
     }

@@ -119,7 +119,9 @@ impl Backend {
         let store = open_store(&self.home, &profile).await.map_err(store_error)?;
         let deployment = store.deployment().await.map_err(store_error)?;
         let objects = stado_ops::open_objects(&self.home, &profile);
-        Ok(cached.insert(Records::new(store, objects, deployment.as_ref(), &profile)).clone())
+        Ok(cached
+            .insert(Records::new(store, objects, deployment.as_ref(), &self.home, &profile))
+            .clone())
     }
 }
 

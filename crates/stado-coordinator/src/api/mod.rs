@@ -1,8 +1,10 @@
 //! The HTTP API. The owner's socket serves all of it, the public port serves it to token holders,
 //! and a tunnel serves only the routes that a rented machine needs.
 
+mod agent_content;
 mod agents;
 mod auth;
+mod content;
 mod context;
 mod cost;
 mod dashboard;
@@ -27,6 +29,7 @@ use axum::{Extension, Router};
 use stado_config::{Environment, Home};
 use stado_core::registry::Registry;
 use stado_model::Role;
+use stado_protocol::content::AGENT_PATH;
 use stado_protocol::{CoordinatorRole, SubmitRequest, link};
 use tokio::sync::Mutex;
 use tower::ServiceExt;
@@ -90,9 +93,11 @@ pub(crate) fn leader_routes(
             .route("/v1/agent/binary", get(agents::binary).with_state(state.clone()))
             .route("/v1/agent/boot-failure", post(agents::boot_failure).with_state(state.clone()))
             .layer(DefaultBodyLimit::max(MAX_AGENT_REQUEST_BYTES))
+            .nest(AGENT_PATH, agent_content::routes(state))
     };
     let owner = api(&|route, _| route)
         .route(link::PATH, agent_link(ListenerKind::OwnerSocket))
+        .nest(AGENT_PATH, agent_content::routes(state))
         .merge(stop_route(shared))
         .layer(Extension(Caller::owner(true)));
     let public =

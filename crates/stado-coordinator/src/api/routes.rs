@@ -5,7 +5,8 @@ use axum::http::Method;
 use axum::routing::{MethodFilter, MethodRouter, on};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use stado_model::Role::{self, Admin, Read, Submit};
-use stado_model::{Bundle, MarketOrder, Preview, Update};
+use stado_model::{MarketOrder, Preview, Update};
+use stado_protocol::content::{ChunkQuery, Missing, UploadId};
 use stado_protocol::exec::{ExecInfo, ExecRequest, PortQuery};
 use stado_protocol::*;
 
@@ -64,10 +65,13 @@ pub(super) fn without_engine() -> Vec<Route<Backend>> {
         route(Method::GET, "/v1/attempts/{attempt}/outputs", Read, files::outputs,
             "Up to 4 MiB of the .tar.zst of its outputs; empty at the end")
             .query::<files::Offset>().returns(BYTES),
-        route(Method::GET, "/v1/jobs/{job}/checkpoints/{sha256}", Read, files::checkpoint,
-            "Up to 4 MiB of the .tar.zst of the checkpoint that a job's status names; 404 once a \
-             newer one has replaced it")
-            .query::<files::Offset>().returns(BYTES),
+        route(Method::GET, "/v1/content/{content}", Read, files::manifest,
+            "The manifest of outputs:ATTEMPT, or of checkpoint:ATTEMPT:SHA256 as a job's status \
+             names it")
+            .returns(BYTES),
+        route(Method::POST, "/v1/content/{content}/chunks", Read, files::chunks,
+            "Up to 4 MiB of the chunks that its manifest names")
+            .takes(json::<ChunkQuery>()).returns(BYTES),
         route(Method::GET, "/v1/certificate", Read, tokens::certificate,
             "The coordinators' certificate, in PEM")
             .returns(json::<String>()),
@@ -185,13 +189,17 @@ pub(super) fn with_engine() -> Vec<Route<Leader>> {
             .takes(json::<Update>()),
         route(Method::POST, "/v1/cancel/{target}", Submit, control::cancel,
             "Cancel a batch or a job; another's only as an admin"),
-        route(Method::POST, "/v1/bundles/progress", Submit, uploads::progress,
-            "For each part of a working folder or input, null if it is stored, or else where to \
-             resume")
-            .takes(json::<Vec<Bundle>>()).returns(json::<Vec<Option<u64>>>()),
-        route(Method::PUT, "/v1/bundles/{sha256}", Submit, uploads::put,
-            "Store a part of up to 4 TiB; false if it has another hash")
-            .query::<uploads::Extent>().takes(BYTES).returns(json::<bool>()),
+        route(Method::POST, "/v1/chunks/missing", Submit, uploads::missing,
+            "Those of up to 8,192 chunks that the store lacks")
+            .takes(json::<ChunkQuery>()).returns(json::<Missing>()),
+        route(Method::PUT, "/v1/chunks", Submit, uploads::put_chunks, "Store up to 4 MiB of chunks")
+            .query::<UploadId>().takes(BYTES),
+        route(Method::PUT, "/v1/manifests/{sha256}", Submit, uploads::put_manifest,
+            "Store the manifest of a working folder or an input, unless chunks are missing")
+            .query::<UploadId>().takes(BYTES).returns(json::<Missing>()),
+        route(Method::POST, "/v1/manifests/{sha256}/check", Submit, uploads::check_manifest,
+            "Say whether it is stored with all its chunks, and keep it from expiring")
+            .returns(json::<bool>()),
         route(Method::PUT, "/v1/tables/{sha256}", Submit, uploads::put_table,
             "Store the commands of a batch file, up to 4 GiB")
             .takes(BYTES),

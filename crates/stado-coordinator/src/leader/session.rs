@@ -24,6 +24,7 @@ use crate::providers::Arms;
 use crate::settings::Settings;
 use crate::shared::SharedResources;
 use crate::state::{AgentSettings, AppState, Input, LocalLinks};
+use crate::storage::content::collector::collect_periodically;
 use crate::storage::{Records, retention, store_error};
 use crate::{Result, agents, api, webhook};
 
@@ -130,7 +131,10 @@ impl LeaderSession {
             (settings.wants_agent(), settings.may_keep_awake.subscribe())
         };
         let records = state.records.clone();
+        // A former leader must delete nothing, since it does not know what the new one is storing.
+        let (guard, collect) = (self.held.guard.clone(), collect_periodically(state.clone()));
         let mut tasks = vec![
+            state.workers.spawn(async move { _ = guard.run(collect).await }),
             state.workers.spawn(retention::flush_periodically(records.objects.clone())),
             state.workers.spawn(retention::expire_periodically(records, state.profile.subscribe())),
             state.workers.spawn(webhook::send_notices(state.clone())),
@@ -159,7 +163,7 @@ async fn new_state(
     let job_secrets = JobSecrets::new(credential_store.clone(), profile, key, registry);
     let objects = stado_ops::open_objects(home, profile);
     Ok(AppState {
-        records: Records::new(store.clone(), objects, Some(deployment), profile),
+        records: Records::new(store.clone(), objects, Some(deployment), home, profile),
         deployment: deployment.clone(),
         home: home.clone(),
         workers: shared.workers.clone(),
@@ -179,6 +183,7 @@ async fn new_state(
         // The start is random, so that a client that outlives a coordinator sees a change.
         revision: watch::Sender::new(u32::from_le_bytes(stado_protocol::random_bytes()?).into()),
         local_links: watch::Sender::default(),
+        links: Default::default(),
         agent_links: TaskTracker::new(),
         uploads: TaskTracker::new(),
         stop: exit.child_token(),

@@ -1,8 +1,8 @@
 //! Jobs' checkpoints in the object store. Each job that has saved one has an index, which points
-//! to an archive only once that archive is durable and matches its hash.
+//! to a manifest only once that manifest and its chunks are durable.
 //!
-//! A job of a resumed rerun starts with an index that points to an earlier job's archive. That
-//! archive is never changed or deleted through the later job.
+//! A job of a resumed rerun starts with an index that points to an earlier job's manifest. That
+//! manifest is never changed or deleted through the later job.
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
@@ -12,12 +12,14 @@ use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stado_content::table::{self, NUMBER_BYTES};
-use stado_model::{AttemptId, Batch, BatchId, BatchSpec, Bundle, JobId, Resume};
+use stado_model::{AttemptId, Batch, BatchId, BatchSpec, Bundle, ChunkId, JobId, Resume};
 use stado_protocol::CheckpointStatus;
+use stado_protocol::content::SaveNumber;
 use stado_store::{Key, ObjectKind};
 use tokio::time::timeout;
 
-use crate::storage::{Records, content, sweep_rows};
+use crate::storage::content::{Allowed, NewManifest};
+use crate::storage::{Records, sweep_rows};
 
 const MAX_INDEX_BYTES: usize = 4 << 20;
 const MAX_CONCURRENT_READS: usize = 16;
@@ -33,6 +35,15 @@ pub(crate) struct SavedCheckpoint {
     pub archive: Bundle,
 }
 
+/// The outcome of storing an attempt's manifest.
+#[derive(Default)]
+pub(crate) struct Saved {
+    /// Nothing was stored unless this is empty.
+    pub missing: Vec<ChunkId>,
+    /// Whether it is a checkpoint whose content is new.
+    pub is_progress: bool,
+}
+
 #[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
 struct Index {
     /// The number of the latest attempt that has used the index. Earlier ones cannot change it.
@@ -40,8 +51,12 @@ struct Index {
     /// The checkpoint to restore.
     #[serde(rename = "whole")]
     complete: Option<SavedCheckpoint>,
-    #[serde(rename = "arriving")]
-    uploading: Option<SavedCheckpoint>,
+    /// A hash of its names and content. Release 0.1.0 stored none.
+    #[serde(default)]
+    content: Option<ChunkId>,
+    /// The number of the holder's latest save.
+    #[serde(default)]
+    save_number: u32,
     #[serde(default)]
     saved_at: Option<Timestamp>,
     /// The number of the first attempt that saved; 0 if the job started with a checkpoint.
@@ -61,10 +76,6 @@ impl Index {
             resumed_after: self.first_saver,
             resumed_from: None,
         })
-    }
-
-    fn saves(&self) -> impl Iterator<Item = &SavedCheckpoint> {
-        self.complete.iter().chain(&self.uploading)
     }
 }
 
@@ -88,9 +99,9 @@ impl Checkpoints {
             return Ok(None);
         }
         let take_over = move |index: &mut Index| {
-            index.uploading = None;
             if let (None, Some(inherited)) = (&index.complete, &inherited) {
                 index.complete.clone_from(&inherited.complete);
+                index.content = inherited.content;
                 index.saved_at = inherited.saved_at;
             }
         };
@@ -107,57 +118,63 @@ impl Checkpoints {
         index.map(Some).ok_or_else(|| io::Error::new(ErrorKind::InvalidData, problem))
     }
 
-    /// The job's last complete checkpoint, and the stored size of `attempt`'s latest upload.
-    pub async fn progress(
+    /// The job's last complete checkpoint. An index that cannot be read counts as none.
+    pub async fn current(&self, job: JobId) -> Option<SavedCheckpoint> {
+        self.index(job).await.ok()??.complete
+    }
+
+    pub async fn is_current(&self, job: JobId, key: &Key) -> io::Result<bool> {
+        let current = self.index(job).await?.and_then(|index| index.complete);
+        Ok(current.is_some_and(|current| self.key(&current) == *key))
+    }
+
+    /// Makes a manifest the job's checkpoint, unless a later save has been stored or its content is
+    /// that of the last. Writing the same state again must not count as progress, or a job that
+    /// crashes its machine could rent many more. Also returns the job's checkpoint.
+    pub async fn save(
         &self,
         attempt: AttemptId,
-    ) -> (Option<SavedCheckpoint>, Option<(Bundle, u64)>) {
-        let Ok(Some(Index { complete, uploading, .. })) = self.index(attempt.job).await else {
-            return (None, None);
+        SaveNumber { number }: SaveNumber,
+        manifest: &NewManifest,
+        allowed: Allowed<'_>,
+    ) -> io::Result<(Saved, Option<SavedCheckpoint>)> {
+        let content = &self.0.content;
+        let new = SavedCheckpoint { attempt, archive: manifest.root() };
+        let hash = Some(manifest.summary.content);
+        let before = match self.index(attempt.job).await {
+            Err(error) if error.kind() == ErrorKind::InvalidData => None,
+            index => index?,
         };
-        let is_own = |save: &SavedCheckpoint| save.attempt == attempt;
-        let received = if let Some(save) = uploading.filter(is_own) {
-            let size = self.0.objects.size(&self.key(&save)).await.unwrap_or_default();
-            // The last byte is always sent again, since its arrival completes the upload.
-            let size = size.min(save.archive.bytes.saturating_sub(1));
-            Some((save.archive, size))
-        } else {
-            complete.clone().filter(is_own).map(|save| (save.archive.clone(), save.archive.bytes))
-        };
-        (complete, received)
-    }
-
-    /// Records that an archive is being uploaded, and returns whether its bytes must be stored.
-    pub async fn begin_upload(&self, save: &SavedCheckpoint) -> io::Result<bool> {
-        let new = Some(save.clone());
-        let index = self.change(save.attempt, move |index| {
-            index.uploading = new.clone().filter(|new| index.complete.as_ref() != Some(new));
-        });
-        Ok(index.await?.is_some_and(|index| index.uploading.is_some()))
-    }
-
-    /// Makes an uploaded archive the job's checkpoint, unless it is damaged. Returns whether the
-    /// checkpoint's content has changed.
-    pub async fn finish_upload(&self, save: &SavedCheckpoint) -> io::Result<bool> {
-        let (objects, key) = (&self.0.objects, self.key(save));
-        objects.sync(&key).await?;
-        let is_intact = content::sha256_of(objects, &key).await? == save.archive.sha256;
-        if !is_intact {
-            tracing::warn!("a checkpoint of {} does not match its hash; dropped", save.attempt);
+        let before = before.unwrap_or_default();
+        let is_stored = before.content != hash;
+        if is_stored {
+            let missing = content.commit(&self.key(&new), manifest, allowed).await?;
+            if !missing.is_empty() {
+                return Ok((Saved { missing, is_progress: false }, None));
+            }
+            if let Some(old) = before.complete.as_ref().filter(|old| old.attempt.job == attempt.job)
+            {
+                content.prepare_to_discard(&self.key(old)).await?;
+            }
         }
-        let before = self.index(save.attempt.job).await.ok().flatten().and_then(|it| it.complete);
-        let new = save.clone();
+        let replacement = new.clone();
         let replace = move |index: &mut Index| {
-            if index.uploading.take_if(|uploading| *uploading == new).is_some() && is_intact {
+            if is_stored && number >= index.save_number {
                 if index.complete.is_none() {
-                    index.first_saver = new.attempt.number;
+                    index.first_saver = attempt.number;
                 }
                 index.saved_at = Some(Timestamp::now());
-                index.complete = Some(new.clone());
+                index.complete = Some(replacement.clone());
+                index.content = hash;
             }
+            index.save_number = index.save_number.max(number);
         };
-        let after = self.change(save.attempt, replace).await?.and_then(|index| index.complete);
-        Ok(after.as_ref() == Some(save) && before.is_none_or(|it| it.archive != save.archive))
+        let current = self.change(attempt, replace).await?.and_then(|index| index.complete);
+        let is_progress = is_stored && current.as_ref() == Some(&new);
+        if is_stored && !is_progress && !self.is_current(attempt.job, &self.key(&new)).await? {
+            content.discard(&self.key(&new)).await?;
+        }
+        Ok((Saved { missing: Vec::new(), is_progress }, current))
     }
 
     /// The checkpoint that the job's next attempt would start from.
@@ -231,7 +248,7 @@ impl Checkpoints {
         (!bytes.is_empty()).then(|| serde_json::from_slice(&bytes).map_err(damaged)).transpose()
     }
 
-    /// Edits the index, and deletes the archives that it no longer names. Returns `None` if a later
+    /// Edits the index, and deletes the checkpoint that it no longer names. Returns `None` if a later
     /// attempt has claimed the index.
     async fn change<F>(&self, attempt: AttemptId, edit: F) -> io::Result<Option<Index>>
     where
@@ -248,14 +265,20 @@ impl Checkpoints {
                 if before.holder > attempt.number {
                     return (None, None);
                 }
-                let mut after = Index { holder: attempt.number, ..before.clone() };
+                let save_number =
+                    if before.holder == attempt.number { before.save_number } else { 0 };
+                let mut after = Index { holder: attempt.number, save_number, ..before.clone() };
                 edit(&mut after);
                 (serde_json::to_vec(&after).ok().filter(|_| after != before), Some((before, after)))
             };
             let Some((before, after)) = objects.edit(&key, change).await? else { return Ok(None) };
-            for old in Vec::from_iter(before.saves()) {
-                if old.attempt.job == job && !after.saves().any(|kept| kept == old) {
-                    objects.delete(&this.key(old)).await?;
+            let is_replaced = |old: &SavedCheckpoint| {
+                old.attempt.job == job && after.complete.as_ref() != Some(old)
+            };
+            if let Some(old) = before.complete.filter(is_replaced) {
+                this.0.content.discard(&this.key(&old)).await?;
+                if before.content.is_none() {
+                    objects.delete(&this.key(&old).legacy_archive()).await?;
                 }
             }
             Ok(Some(after))

@@ -8,6 +8,8 @@ pub(crate) mod lineage;
 pub(crate) mod retention;
 pub(crate) mod sources;
 pub(crate) mod sweep_rows;
+#[cfg(test)]
+mod testing;
 
 use std::sync::Arc;
 
@@ -18,6 +20,7 @@ use stado_store::{Deployment, Key, Objects, Store, StoreError};
 use tokio::sync::watch;
 
 use self::activities::Activities;
+use self::content::Content;
 use crate::Result;
 
 /// Everything that a read needs, with or without a running coordinator.
@@ -25,6 +28,7 @@ use crate::Result;
 pub(crate) struct Records {
     pub store: Store,
     pub objects: Objects,
+    pub content: Content,
     /// The prefix of this deployment's keys in the object store.
     pub namespace: Arc<str>,
     /// Empty when no coordinator runs.
@@ -40,12 +44,15 @@ impl Records {
         store: Store,
         objects: Objects,
         deployment: Option<&Deployment>,
+        home: &Home,
         profile: &Profile,
     ) -> Self {
+        let namespace = Arc::<str>::from(deployment.map_or("", |it| &it.namespace));
         Self {
+            content: Content::new(store.clone(), objects.clone(), namespace.clone(), home.spool()),
             store,
             objects,
-            namespace: deployment.map_or("", |deployment| &deployment.namespace).into(),
+            namespace,
             activities: Activities::default(),
             budgets: watch::Sender::new(profile.budgets),
             commit_error: Default::default(),

@@ -15,7 +15,6 @@ use tokio::time::{sleep, timeout};
 
 use crate::storage::Records;
 use crate::storage::checkpoints::resume_of;
-use crate::storage::content::parts_of;
 
 /// How much of a log is lost if its machine and the coordinator die together. It is not shorter
 /// because a bucket bills each write.
@@ -25,7 +24,7 @@ pub(crate) async fn flush_periodically(objects: Objects) {
     loop {
         sleep(MAX_BUFFER_TIME / 4).await;
         if let Err(error) = objects.flush(MAX_BUFFER_TIME * 3 / 4).await {
-            tracing::warn!("cannot store the latest of a log or an output: {error}");
+            tracing::warn!("cannot store the latest of a log: {error}");
         }
     }
 }
@@ -54,15 +53,17 @@ async fn expire(records: &Records, retention: Retention) -> io::Result<()> {
             delete_expired(records, kind, Timestamp::now() - retention).await?;
         }
     }
-    let Records { store, objects, .. } = records;
-    let mut needed = Vec::new();
+    let Records { store, objects, content, .. } = records;
+    // An unfinished batch of release 0.1.0 gets its files migrated before their parts expire.
     for batch in store.live().await.map_err(io::Error::other)?.batches {
         for root in batch.spec.content() {
-            needed.extend(parts_of(objects, root).await?);
-            needed.push(root.clone());
+            if store.holder(&content.root_key(root)).await.map_err(io::Error::other)?.is_none() {
+                content.open_root(root).await?;
+            }
         }
     }
-    objects.expire(SystemTime::now() - inputs, &needed).await
+    objects.delete_drafts().await?;
+    objects.expire_legacy_parts(SystemTime::now() - inputs).await
 }
 
 async fn delete_expired(records: &Records, kind: ObjectKind, cutoff: Timestamp) -> io::Result<()> {
@@ -84,7 +85,7 @@ async fn delete_expired(records: &Records, kind: ObjectKind, cutoff: Timestamp) 
         expired.retain(|id| !resumed.contains(id));
     }
     for id in expired {
-        objects.delete_all(&Key::batch_prefix(kind, namespace, id)).await?;
+        records.content.delete_below(&Key::batch_prefix(kind, namespace, id)).await?;
     }
     Ok(())
 }

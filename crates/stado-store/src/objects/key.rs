@@ -1,15 +1,24 @@
 //! The names of objects.
 
 use stado_core::quota::Overlay;
-use stado_model::{AttemptId, BatchId, Bundle, JobId};
-
-pub(super) const BUNDLES: &str = "bundles";
+use stado_model::{AttemptId, BatchId, Bundle, ChunkId, JobId};
 
 /// An object's name. Input never adds a slash or a dot, so a key cannot escape the store.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Key(pub(super) String);
 
-/// A kind of object that a batch produces. These objects are appended to as their parts arrive.
+/// What a holder of chunks is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum KeyKind {
+    /// A manifest that is named by its hash.
+    Root,
+    Outputs,
+    Checkpoint(JobId),
+    /// An upload, or a manifest that is needed only for a while.
+    Temporary,
+}
+
+/// A kind of object that a batch produces.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ObjectKind {
     Logs,
@@ -22,8 +31,65 @@ impl Key {
         Self(Overlay::KEY.to_owned())
     }
 
-    pub fn bundle(bundle: &Bundle) -> Self {
-        Self(format!("{BUNDLES}/{}", Self::hash(bundle)))
+    /// The manifest of a working folder, an input, a mount or a version of a volume.
+    pub fn root_manifest(namespace: &str, root: &Bundle) -> Self {
+        Self(format!("manifests/{namespace}/{}", Self::hash(root)))
+    }
+
+    /// `scope` is empty for a shared chunk. Those are spread over 256 folders.
+    pub fn chunk(namespace: &str, scope: &str, id: ChunkId) -> Self {
+        let name = id.to_string();
+        let folder = if scope.is_empty() { &name[..2] } else { scope };
+        Self(format!("chunks/{namespace}/{folder}/{name}"))
+    }
+
+    pub fn temporary(namespace: &str, name: &str) -> Self {
+        let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        Self(format!("temporary/{namespace}/{name}"))
+    }
+
+    /// A part of a working folder or an input, as release 0.1.0 stored it.
+    pub fn legacy_part(part: &Bundle) -> Self {
+        Self::legacy_parts().join(Self::hash(part))
+    }
+
+    /// The archive that release 0.1.0 stored in place of this manifest of outputs or a checkpoint.
+    pub fn legacy_archive(&self) -> Self {
+        Self(format!("{}.tar.zst", self.0.trim_end_matches(".manifest")))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn kind(&self) -> Option<KeyKind> {
+        match self.0.split('/').collect::<Vec<_>>()[..] {
+            ["manifests", ..] => Some(KeyKind::Root),
+            ["outputs", ..] => Some(KeyKind::Outputs),
+            ["checkpoints", _, _, job, _] => job.parse().ok().map(KeyKind::Checkpoint),
+            ["temporary", ..] => Some(KeyKind::Temporary),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn stored(name: String) -> Self {
+        Self(name)
+    }
+
+    pub(super) fn root() -> Self {
+        Self(String::new())
+    }
+
+    pub(super) fn drafts() -> Self {
+        Self("chunks/drafts".to_owned())
+    }
+
+    pub(super) fn legacy_parts() -> Self {
+        Self("bundles".to_owned())
+    }
+
+    pub(super) fn parent(&self) -> Self {
+        Self(self.0.rsplit_once('/').map_or("", |(folder, _)| folder).to_owned())
     }
 
     pub fn table(object: &Bundle) -> Self {
@@ -65,7 +131,7 @@ impl Key {
 
     pub fn outputs(namespace: &str, attempt: AttemptId) -> Self {
         let folder = Self::batch_prefix(ObjectKind::Outputs, namespace, attempt.job.batch);
-        folder.join(format!("{attempt}.tar.zst"))
+        folder.join(format!("{attempt}.manifest"))
     }
 
     /// The key prefix of a job's checkpoints.
@@ -77,8 +143,8 @@ impl Key {
         Self::checkpoints(namespace, job).join("index.json")
     }
 
-    pub fn checkpoint(namespace: &str, attempt: AttemptId, archive: &Bundle) -> Self {
-        let name = format!("{}-{}.tar.zst", attempt.number, Self::hash(archive));
+    pub fn checkpoint(namespace: &str, attempt: AttemptId, root: &Bundle) -> Self {
+        let name = format!("{}-{}.manifest", attempt.number, Self::hash(root));
         Self::checkpoints(namespace, attempt.job).join(name)
     }
 
@@ -97,8 +163,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_bundle_cannot_name_a_file_outside_the_store() {
-        let key = Key::bundle(&Bundle { sha256: "../../12".into(), bytes: 0 });
-        assert_eq!(key.0, "bundles/12");
+    fn a_hash_cannot_name_a_file_outside_the_store() {
+        let key = Key::root_manifest("n", &Bundle { sha256: "../../12".into(), bytes: 0 });
+        assert_eq!(key.0, "manifests/n/12");
     }
 }

@@ -1,4 +1,4 @@
-//! The object store: working folders, inputs, logs, outputs, checkpoints and the quota overlay.
+//! The object store: chunks, manifests, logs and the quota overlay.
 
 mod bucket;
 mod folder;
@@ -6,22 +6,23 @@ mod key;
 mod overlay;
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use bytes::Bytes;
 use futures_util::{FutureExt, TryFutureExt};
 use stado_core::credential::Credential;
-use stado_model::{BatchId, Bundle, Service, Storage};
-use tokio::io::AsyncRead;
+use stado_model::{BatchId, Service, Storage};
 
 pub use self::bucket::signing::{BucketRequest, SignError, UrlSigner, http_client};
 use self::bucket::{Bucket, KeyError, KeySource};
 use self::folder::Folder;
-pub use self::key::{Key, ObjectKind};
+pub use self::key::{Key, KeyKind, ObjectKind};
 pub use self::overlay::OverlayError;
 
 const MAX_EDIT_BYTES: usize = 1 << 20;
+const MAX_DRAFT_AGE: Duration = Duration::from_hours(1);
 
 /// An object's new bytes, if it is to change, and what the edit returns.
 type Edit<T> = (Option<Vec<u8>>, T);
@@ -90,11 +91,6 @@ impl Objects {
         }
     }
 
-    /// How many bytes to read in one request when `chunk` are needed. Requests to a bucket are slow.
-    pub fn read_ahead(&self, chunk: usize) -> usize {
-        if matches!(self.0, Backend::Folder(_)) { chunk } else { chunk.max(4 << 20) }
-    }
-
     pub async fn size(&self, key: &Key) -> io::Result<u64> {
         dispatch!(self, it => it.size(key).await)
     }
@@ -104,7 +100,7 @@ impl Objects {
         dispatch!(self, it => it.read(key, offset, limit).await)
     }
 
-    /// Writes a part of a log, outputs or a checkpoint. A part may be written twice, but never past
+    /// Writes a part of a log. A part may be written twice, but never past
     /// the end. It is durable only after [`sync`](Self::sync).
     pub async fn write_at<B>(&self, key: &Key, offset: u64, bytes: B) -> io::Result<()>
     where
@@ -168,27 +164,45 @@ impl Objects {
         if let Backend::Bucket(bucket) = &self.0 { bucket.check_operations().await } else { Ok(()) }
     }
 
-    /// The bytes received of each bundle, or none if it is complete. That also marks it as used.
-    pub async fn progress_of(&self, bundles: Vec<Bundle>) -> io::Result<Vec<Option<u64>>> {
-        dispatch!(self, it => it.progress_of(bundles).await)
+    /// Stores small objects whose keys are their hashes, so one that exists needs no change. Each
+    /// appears complete or not at all, and is durable after [`sync_names`](Self::sync_names).
+    pub async fn put_new(&self, objects: Vec<(Key, Bytes)>) -> io::Result<()> {
+        dispatch!(self, it => it.put_new(objects).await)
     }
 
-    /// Receives the `rest` of a bundle from `offset`. An interrupted upload is kept, so that it can
-    /// resume. A complete one is stored durably if `verify` accepts it, and the result is whether
-    /// it was. A stalled sender blocks no thread and no other sender.
-    pub async fn receive(
-        &self,
-        bundle: &Bundle,
-        offset: u64,
-        rest: impl AsyncRead + Unpin,
-        verify: impl FnOnce(&Path) -> io::Result<bool> + Send + 'static,
-    ) -> io::Result<bool> {
-        dispatch!(self, it => it.receive(bundle, offset, rest, verify).await)
+    pub async fn sync_names(&self, keys: &[Key]) -> io::Result<()> {
+        match &self.0 {
+            Backend::Folder(folder) if !keys.is_empty() => folder.sync_names(keys).await,
+            _ => Ok(()),
+        }
     }
 
-    /// Deletes the bundles, complete or not, that were last used before `since` and are not
-    /// `needed`.
-    pub async fn expire(&self, since: SystemTime, needed: &[Bundle]) -> io::Result<()> {
-        dispatch!(self, it => it.expire(since, needed).await)
+    /// Reads small objects whole. In a bucket, which machines write to, one that is over
+    /// `max_bytes` counts as missing.
+    pub async fn read_each(&self, keys: &[Key], max_bytes: u64) -> io::Result<Vec<Option<Bytes>>> {
+        match &self.0 {
+            Backend::Folder(folder) => folder.read_each(keys).await,
+            Backend::Bucket(bucket) => bucket.read_each(keys, max_bytes).await,
+        }
+    }
+
+    /// Whether each object exists. None may be one that is appended to.
+    pub async fn exist(&self, keys: &[Key]) -> io::Result<Vec<bool>> {
+        if keys.is_empty() { Ok(Vec::new()) } else { dispatch!(self, it => it.exist(keys).await) }
+    }
+
+    pub async fn delete_each(&self, keys: &[Key]) -> io::Result<()> {
+        dispatch!(self, it => it.delete_each(keys).await)
+    }
+
+    /// Deletes the parts that release 0.1.0 stored and last used before `cutoff`.
+    pub async fn expire_legacy_parts(&self, cutoff: SystemTime) -> io::Result<()> {
+        dispatch!(self, it => it.delete_older(&Key::legacy_parts(), cutoff).await)
+    }
+
+    /// Deletes the unfinished files that a killed coordinator left.
+    pub async fn delete_drafts(&self) -> io::Result<()> {
+        let Backend::Folder(folder) = &self.0 else { return Ok(()) };
+        folder.delete_older(&Key::drafts(), SystemTime::now() - MAX_DRAFT_AGE).await
     }
 }

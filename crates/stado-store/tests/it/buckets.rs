@@ -35,7 +35,7 @@ async fn a_part_is_sent_again_after_the_clients_own_retries_are_exhausted() {
     Mock::given(method("POST")).respond_with(result).expect(2).mount(&server).await;
 
     let content = Vec::from_iter((0..9 << 20).map(|n: u32| (n % 251) as u8));
-    let key = Key::bundle(&Bundle { sha256: "12".into(), bytes: content.len() as u64 });
+    let key = Key::legacy_part(&Bundle { sha256: "12".into(), bytes: content.len() as u64 });
     let sent = content.clone();
     objects(&server, &spool).put(&key, move |to| to.write_all(&sent)).await.unwrap();
 

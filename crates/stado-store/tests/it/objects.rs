@@ -31,7 +31,8 @@ on_both_backends!(
     edits_at_the_same_time_are_all_kept,
     an_overlay_that_was_emptied_is_broken_and_a_missing_one_is_not,
     an_overlay_saved_as_utf16_is_read,
-    a_large_bundle_is_checked_read_in_ranges_and_kept_while_needed,
+    a_large_object_is_read_in_ranges_and_an_old_part_expires,
+    chunks_are_found_read_and_deleted_in_batches,
     a_batch_is_deleted_without_its_neighbours,
 );
 
@@ -128,26 +129,35 @@ async fn an_overlay_saved_as_utf16_is_read(open: impl Fn() -> Objects) {
     assert_eq!(objects.overlay(&Default::default()).await.unwrap(), Default::default());
 }
 
-async fn a_large_bundle_is_checked_read_in_ranges_and_kept_while_needed(
-    open: impl Fn() -> Objects,
-) {
+async fn a_large_object_is_read_in_ranges_and_an_old_part_expires(open: impl Fn() -> Objects) {
     let (objects, bytes) = (open(), 17 << 20);
-    let bundle = Bundle { sha256: "12".into(), bytes };
-    let (key, content) =
-        (Key::bundle(&bundle), || tokio::io::AsyncReadExt::take(tokio::io::repeat(7), bytes));
-    let progress = async || open().progress_of(vec![bundle.clone()]).await.unwrap()[0];
-    assert!(!objects.receive(&bundle, 0, content(), |_| Ok(false)).await.unwrap());
-    assert_eq!((progress().await, objects.read(&key, 0, 9).await.unwrap()), (Some(0), vec![]));
-    assert!(objects.receive(&bundle, 0, content(), |_| Ok(true)).await.unwrap());
+    let key = Key::legacy_part(&Bundle { sha256: "12".into(), bytes });
+    objects.put(&key, move |to| to.write_all(&vec![7; bytes as usize])).await.unwrap();
     assert_eq!(objects.read(&key, bytes - 2, 9).await.unwrap(), [7, 7]);
     assert_eq!(objects.read(&key, bytes, 9).await.unwrap(), [0; 0]);
 
     let (now, day) = (SystemTime::now(), Duration::from_hours(24));
-    objects.expire(now - day, &[]).await.unwrap();
-    objects.expire(now + day, std::slice::from_ref(&bundle)).await.unwrap();
-    assert_eq!(progress().await, None);
-    objects.expire(now + day, &[]).await.unwrap();
-    assert_eq!(progress().await, Some(0));
+    objects.expire_legacy_parts(now - day).await.unwrap();
+    assert_eq!(objects.size(&key).await.unwrap(), bytes);
+    objects.expire_legacy_parts(now + day).await.unwrap();
+    assert_eq!(objects.size(&key).await.unwrap(), 0);
+}
+
+async fn chunks_are_found_read_and_deleted_in_batches(open: impl Fn() -> Objects) {
+    let objects = open();
+    // The shared ones are each alone in a folder, and the others fill one.
+    for scope in ["", "b1.0.1"] {
+        let keys =
+            Vec::from_iter((0..20).map(|n| Key::chunk("n", scope, stado_model::ChunkId([n; 32]))));
+        let even = keys.iter().step_by(2).map(|key| (key.clone(), key.as_str().to_owned().into()));
+        objects.put_new(even.collect()).await.unwrap();
+        objects.sync_names(&keys[..1]).await.unwrap();
+        assert_eq!(open().exist(&keys).await.unwrap(), [true, false].repeat(10));
+        let read = objects.read_each(&keys[1..3], 1000).await.unwrap();
+        assert_eq!(read, [None, Some(keys[2].as_str().to_owned().into())]);
+        objects.delete_each(&keys[..19]).await.unwrap();
+        assert_eq!(objects.exist(&keys).await.unwrap(), [false; 20]);
+    }
 }
 
 async fn a_batch_is_deleted_without_its_neighbours(open: impl Fn() -> Objects) {

@@ -1,22 +1,20 @@
 //! Saves a running job's checkpoint folder whenever it appears to be complete.
 
 use std::convert::Infallible;
-use std::fs::{self, File};
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stado_content::{ArchiveError, Destination, Output, Unreadable, pack_checkpoint};
+use stado_content::{Manifest, Output};
 use stado_core::Size;
-use stado_model::{Bundle, LeftBehind};
+use stado_model::LeftBehind;
 use tokio::time::{Instant, sleep};
 
-use super::Checkpoint;
+use super::Sender;
 use super::scan::{self, CheckpointDir, Scan};
+use crate::data::Log;
 use crate::data::error::{DataError, Result};
 use crate::data::workdir::CLOCK_TICK;
-use crate::data::{Log, RecordEntry};
 use crate::runtime::Execution;
 
 /// The time between polls of the folder, and so the least time that it must stay unchanged.
@@ -30,23 +28,15 @@ const MIN_PAUSE: Duration = Duration::from_secs(2);
 const MAX_PAUSE: Duration = Duration::from_mins(15);
 /// The job's log gets a warning when a folder that is in use has gone unsaved for this long.
 const WARN_AFTER: Duration = Duration::from_mins(5);
-/// Reading a larger checkpoint once more would delay the start of its job.
-const MAX_COMPARED_BYTES: u64 = 1 << 30;
-const ACTION: &str = "save the checkpoint";
-
-type Packed = Result<(Bundle, Vec<Unreadable>), ArchiveError>;
 
 pub struct Saver {
-    pub checkpoint: Checkpoint,
+    sender: Sender,
     folder: CheckpointDir,
-    /// The content of the checkpoint's archive, if there is one.
+    /// The content of the checkpoint that is stored or being sent, if there is one.
     stored: Option<Arc<Scan>>,
-    /// The last content that needs no save: what the job started with, or what was last packed or
+    /// The last content that needs no save: what the job started with, or what was last saved or
     /// found too large.
     last_handled: Option<Arc<Scan>>,
-    /// The hash of the restored content, until a save differs from it. Writing the same state again
-    /// must not count as progress, or a job that crashes its machine could rent many more.
-    restored: Option<Bundle>,
     /// The last state that was seen unchanged, with no file open, while the job ran.
     settled: Option<u64>,
     /// A file that the job was writing when it was stopped.
@@ -86,23 +76,26 @@ impl Poll {
 }
 
 impl Saver {
-    /// `folder` must already contain the restored checkpoint.
-    pub async fn new(checkpoint: Checkpoint, folder: CheckpointDir) -> Self {
+    /// `folder` must already contain the `restored` checkpoint.
+    pub async fn new(
+        mut sender: Sender,
+        folder: CheckpointDir,
+        restored: Option<&Manifest>,
+    ) -> Self {
+        if let Some(manifest) = restored {
+            sender.set_stored(manifest);
+        }
         let mut saver = Self {
-            checkpoint,
+            sender,
             folder,
             stored: None,
             last_handled: None,
-            restored: None,
             settled: None,
             interrupted: None,
             problem: None,
         };
         if let Poll::Changed(scan) = saver.poll().await {
-            saver.stored = saver.checkpoint.archive.as_ref().map(|_| scan.clone());
-            if saver.stored.is_some() && scan.bytes <= MAX_COMPARED_BYTES {
-                saver.restored = saver.content_hash(&scan).await;
-            }
+            saver.stored = restored.map(|_| scan.clone());
             saver.last_handled = Some(scan);
             sleep(CLOCK_TICK).await;
         }
@@ -117,6 +110,7 @@ impl Saver {
         let mut unblocked_at = Instant::now();
         loop {
             sleep(POLL_INTERVAL).await;
+            self.check_sending().await;
             let mut now = self.poll().await;
             let is_small = matches!(&now, Poll::Changed(scan) if scan.bytes <= SMALL_BYTES);
             if is_small && !now.has_state_of(&previous) && busy_polls >= MAX_BUSY_POLLS {
@@ -133,14 +127,14 @@ impl Saver {
                     self.settled = scan.state;
                     let began = Instant::now();
                     let is_worth_saving = is_small || self.has_new_state(scan);
-                    if began < due || !is_worth_saving || !self.checkpoint.outbox.is_sent() {
+                    if began < due || !is_worth_saving || self.sender.is_sending() {
                         unblocked_at = began;
-                    } else if self.save(scan.clone()).await {
+                    } else if self.save(scan.clone(), false).await {
                         let pause = Duration::from_secs(scan.bytes / BYTES_PER_SECOND);
                         unblocked_at = Instant::now();
                         due = unblocked_at + pause.clamp(MIN_PAUSE, MAX_PAUSE);
                     } else {
-                        // Repeatedly wasted packing must not occupy a full core.
+                        // Repeatedly wasted hashing must not occupy a full core.
                         sleep(began.elapsed()).await;
                     }
                 }
@@ -176,6 +170,7 @@ impl Saver {
         if exit == Exit::Success {
             self.folder.forget_open_files();
         }
+        self.check_sending().await;
         let now = self.folder.inspect(|folder| folder.scan()).await.map(Arc::new);
         if let Some(scan) = now.clone().filter(|scan| save && self.is_new(scan)) {
             if let Some(reason) = self.why_incomplete(&scan, exit) {
@@ -183,13 +178,14 @@ impl Saver {
                     "the checkpoint's last changes are not saved, as they may be incomplete";
                 self.problem = Some(format!("{problem}: {reason}"));
             } else {
-                self.save(scan).await;
+                self.save(scan, true).await;
             }
         }
-        log.set_checkpoint_warning(self.problem.clone());
-        if let Some(archive) = self.checkpoint.outbox.archive() {
-            self.checkpoint.files.append_record(&RecordEntry::Checkpointed(archive));
+        if let Err(error) = self.sender.finish() {
+            self.problem = Some(DataError::io("keep the checkpoint")(error).to_string());
+            self.stored = None;
         }
+        log.set_checkpoint_warning(self.problem.clone());
         let stored = self.stored.filter(|_| now.is_some());
         let is_current = stored.as_ref().zip(now.as_ref()).is_some_and(|(a, b)| a.is_same(b));
         let file = |output: &Output| (output.name.clone(), output.bytes());
@@ -241,64 +237,39 @@ impl Saver {
         }
     }
 
-    /// Packs the folder, and returns whether it stayed as `scan` found it meanwhile.
-    async fn save(&mut self, scan: Arc<Scan>) -> bool {
-        if self.restored.is_some() && self.content_hash(&scan).await == self.restored {
-            self.last_handled = Some(scan);
-            return true;
-        }
-        self.restored = None;
-        // The packing ends when this future is dropped.
-        let waiting = Arc::new(());
-        let waiter = Arc::downgrade(&waiting);
-        let draft = self.checkpoint.scratch.temp_path("checkpoint");
-        let max_bytes = self.checkpoint.max_bytes;
-        let before = scan.clone();
-        let packed = self.folder.inspect(move |folder| {
-            let is_wanted = || waiter.strong_count() > 0;
-            let to = Destination { path: &draft.path, max_bytes, is_wanted: &is_wanted };
-            let packed = pack_checkpoint(&before.outputs, &to);
-            let is_untouched = folder.clone().being_written(Some(&before)).is_none()
-                && folder.scan().is_some_and(|now| now.state == before.state);
-            is_untouched.then_some((packed, draft))
-        });
-        let Some((packed, draft)) = packed.await else { return false };
-        if packed.as_ref().is_err_and(|it| it.write_failure() == Some(ErrorKind::FileTooLarge)) {
+    /// Returns whether the folder stayed as `scan` found it meanwhile.
+    async fn save(&mut self, scan: Arc<Scan>, is_last: bool) -> bool {
+        if scan.bytes > self.sender.max_bytes {
             let size = Size::bytes(scan.bytes);
-            let limit = Size::bytes(max_bytes);
+            let limit = Size::bytes(self.sender.max_bytes);
             self.problem = Some(format!(
                 "the checkpoint is not saved: its {size} are over storage.max_outputs ({limit})"
             ));
-        } else if let Err(error) = self.enqueue(packed, &draft.path) {
-            self.problem = Some(error.to_string());
+            self.last_handled = Some(scan);
             return true;
-        } else {
-            self.problem = None;
-            self.stored = Some(scan.clone());
         }
-        self.last_handled = Some(scan);
+        let saved: Result<bool> = match is_last {
+            true => self.sender.save_last(&scan).await.map(|()| true),
+            false => self.sender.save(&self.folder, &scan).await,
+        };
+        match saved {
+            Ok(false) => return false,
+            Ok(true) => {
+                self.problem = None;
+                self.stored = Some(scan.clone());
+                self.last_handled = Some(scan);
+            }
+            Err(error) => self.problem = Some(error.to_string()),
+        }
         true
     }
 
-    fn enqueue(&mut self, packed: Packed, draft: &Path) -> Result<()> {
-        let (archive, unreadable) = packed.map_err(DataError::archive(ACTION))?;
-        if let Some((output, error)) = unreadable.into_iter().next() {
-            let action = format!("{ACTION}: {:?}", output.name);
-            return Err(DataError::Failed { action, cause: Arc::new(error) });
+    /// After a save has failed on its way, the folder counts as unsaved.
+    async fn check_sending(&mut self) {
+        if let Some(error) = self.sender.take_failure().await {
+            self.problem = Some(error.to_string());
+            self.stored = None;
+            self.last_handled = None;
         }
-        let checkpoint = &mut self.checkpoint;
-        if checkpoint.archive.as_ref() != Some(&archive) {
-            let path = &checkpoint.files.packed_checkpoint;
-            let file = fs::rename(draft, path).and_then(|()| File::open(path));
-            checkpoint.outbox.put(archive.clone(), file.map_err(DataError::io(ACTION))?);
-            checkpoint.archive = Some(archive);
-            checkpoint.wake.notify_one();
-        }
-        Ok(())
-    }
-
-    async fn content_hash(&self, scan: &Arc<Scan>) -> Option<Bundle> {
-        let scan = scan.clone();
-        self.folder.inspect(move |_| scan.content_hash().ok()).await
     }
 }

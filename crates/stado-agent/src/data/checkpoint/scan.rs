@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, Metadata};
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use stado_content::{Digest, Output, Source, is_inner_link};
-use stado_model::{Bundle, LeftBehind};
+use stado_content::{Output, Source, is_inner_link};
+use stado_model::LeftBehind;
 use walkdir::WalkDir;
 
 use crate::data::results::summary::left_behind;
@@ -31,7 +31,6 @@ pub struct Scan {
     /// A digest of the logs, any prefix of which is useful.
     pub logs: Option<u64>,
     pub bytes: u64,
-    /// Oldest first, since a script may look for the file that was made last.
     pub outputs: Vec<Output>,
     pub left_out: Vec<LeftBehind>,
 }
@@ -124,7 +123,6 @@ impl CheckpointDir {
     pub fn scan(&self) -> Option<Scan> {
         let dir = self.path.canonicalize().ok()?;
         let mut scan = Scan::default();
-        let mut found = Vec::new();
         let mut folders = vec![PathBuf::new()];
         while let Some(folder) = folders.pop() {
             let children = fs::read_dir(dir.join(&folder));
@@ -145,14 +143,12 @@ impl CheckpointDir {
                         } else {
                             scan.count(&name, &metadata, is_log(&name) || idle.is_some());
                         }
-                        found.push((metadata.modified().ok(), Output { name, source }));
+                        scan.outputs.push(Output { name, source });
                     }
                     Err(reason) => scan.left_out.push(left_behind(&name, false, 0, reason)),
                 }
             }
         }
-        found.sort_by(|(a, first), (b, second)| (a, &first.name).cmp(&(b, &second.name)));
-        scan.outputs = found.into_iter().map(|(_, output)| output).collect();
         scan.bytes = scan.outputs.iter().map(Output::bytes).sum();
         scan.state.or(scan.logs).map(|_| scan)
     }
@@ -167,7 +163,7 @@ impl CheckpointDir {
                 let up = name.iter().skip(1).map(|_| "..".as_ref());
                 let computed = Path::new(".").iter().chain(up).chain(inside).collect();
                 let own = path.read_link().ok().filter(|target| is_inner_link(name, target));
-                return Ok((Source::Link(own.unwrap_or(computed)), metadata));
+                return Ok((Source::Link { path, target: own.unwrap_or(computed) }, metadata));
             }
             metadata = real.metadata().map_err(|_| SkipReason::Unreadable)?;
             self.provenance.check_target(&real, &metadata)?;
@@ -195,22 +191,6 @@ fn has_finished_a_file(dir: &Path, open: &BTreeSet<PathBuf>, after: SystemTime) 
 }
 
 impl Scan {
-    /// A hash of the names and bytes, without the times. It reads every file.
-    pub fn content_hash(&self) -> io::Result<Bundle> {
-        let mut outputs: Vec<_> = self.outputs.iter().collect();
-        outputs.sort_by_key(|output| &output.name);
-        let mut digest = Digest::default();
-        for Output { name, source } in outputs {
-            let hash = match source {
-                Source::File { path, .. } => Digest::from_file(path)?.finish().sha256,
-                Source::Link(target) => format!("{target:?}"),
-                Source::Folder(_) => String::new(),
-            };
-            digest.update(format!("{name:?} {hash}\n").as_bytes());
-        }
-        Ok(digest.finish())
-    }
-
     pub fn is_same(&self, other: &Self) -> bool {
         (self.state, self.logs) == (other.state, other.logs)
     }

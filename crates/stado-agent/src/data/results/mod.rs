@@ -1,22 +1,23 @@
 //! What a job returns: the files of `$STADO_OUTPUT_DIR`, and those that it wrote in its working
 //! folder. Everything here blocks.
 
+mod keep;
 mod selection;
 pub mod summary;
 
-use std::fs::Metadata;
-use std::io::ErrorKind;
+use std::fs::{self, Metadata};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use stado_content::{ArchiveError, Destination, Output, Source, pack_outputs};
+use stado_content::{Output, Source};
 use stado_core::Size;
 use stado_model::{LeftBehind, Outcome, Report, ResultSummary};
 
+pub use self::keep::link_tree;
 pub use self::summary::SkipReason;
 use crate::data::scratch;
 use crate::data::workdir::is_environment;
-use crate::os;
 
 /// Where the files of `$STADO_CHECKPOINT_DIR` go in the results.
 pub const CHECKPOINT_FOLDER: &str = "checkpoint";
@@ -54,51 +55,74 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// If not everything fits the limit or the disk, the smallest files are packed, and a job that
-    /// succeeded is rejected. No archive is written if there is no file.
-    pub fn pack(self, mut outcome: Outcome, to: &Destination) -> Result<Report, ArchiveError> {
-        let Self { mut outputs, mut summary } = self;
-        let mut packed = pack(&outputs, to);
-        if let Some((room, reason)) = packed.as_ref().err().and_then(|it| size_limit(it, to)) {
-            if outcome == Outcome::Exited(0) {
-                let total = Size::bytes(outputs.iter().map(Output::bytes).sum());
-                outcome =
-                    Outcome::Rejected(format!("its results come to {total}, which is {reason}"));
-            }
-            let left = keep_smallest(&mut outputs, room, &reason);
-            summary::add_left_behind(&mut summary, left);
-            summary.largest = summary::largest(outputs.iter().map(|it| (&*it.name, it.bytes())));
-            packed = pack(&outputs, to);
+    /// If not everything fits the limit, the smallest files stay, and a job that succeeded is
+    /// rejected.
+    pub fn limit(&mut self, outcome: Outcome, max_bytes: u64) -> Outcome {
+        let Self { outputs, summary } = self;
+        let total: u64 = outputs.iter().map(Output::bytes).sum();
+        if total <= max_bytes {
+            return outcome;
         }
-        let (output_bytes, unreadable) = packed?;
-        summary::add_left_behind(&mut summary, unreadable);
+        let reason = SkipReason::OverLimit(Size::bytes(max_bytes));
+        summary::add_left_behind(summary, keep_smallest(outputs, max_bytes, &reason));
+        summary.largest = summary::largest(outputs.iter().map(|it| (&*it.name, it.bytes())));
+        rejected(outcome, total, &reason)
+    }
+
+    /// Gathers the files in `to`, unless there is none. With `may_move`, the job's `output_folder`
+    /// may become that folder.
+    pub fn keep(
+        self,
+        mut outcome: Outcome,
+        output_folder: &Path,
+        may_move: bool,
+        to: &Path,
+    ) -> io::Result<Report> {
+        let Self { mut outputs, mut summary } = self;
+        let is_in_place =
+            |output: &Output| output.path().strip_prefix(output_folder) == Ok(&output.name);
+        if outputs.is_empty() {
+            return Ok(Report { summary, ..Report::new(outcome) });
+        } else if may_move
+            && summary.left_behind.is_empty()
+            && outputs.iter().all(is_in_place)
+            && !has_links(output_folder)
+        {
+            fs::rename(output_folder, to)?;
+        } else if let Err(error) = link_tree(&outputs, to) {
+            scratch::delete(to);
+            if !matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) {
+                return Err(error);
+            }
+            // Moving a folder needs no room.
+            fs::rename(output_folder, to)?;
+            let total = outputs.iter().map(Output::bytes).sum();
+            let elsewhere = outputs.extract_if(.., |output| !is_in_place(output));
+            let files = elsewhere.filter(|output| matches!(output.source, Source::File { .. }));
+            let left: Vec<_> = files
+                .map(|it| summary::left_behind(&it.name, false, it.bytes(), SkipReason::DiskFull))
+                .collect();
+            if !left.is_empty() {
+                outcome = rejected(outcome, total, &SkipReason::DiskFull);
+            }
+            summary::add_left_behind(&mut summary, left);
+        }
+        let output_bytes = outputs.iter().map(Output::bytes).sum::<u64>().max(1);
         Ok(Report { output_bytes, summary, ..Report::new(outcome) })
     }
 }
 
-fn pack(outputs: &[Output], to: &Destination) -> Result<(u64, Vec<LeftBehind>), ArchiveError> {
-    if outputs.is_empty() {
-        return Ok((0, Vec::new()));
-    }
-    let (bytes, unreadable) =
-        pack_outputs(outputs, to).inspect_err(|_| scratch::delete(to.path))?;
-    let unreadable = unreadable.into_iter().map(|(output, error)| {
-        summary::left_behind(&output.name, false, output.bytes(), error.into())
-    });
-    Ok((bytes, unreadable.collect()))
+fn has_links(folder: &Path) -> bool {
+    crate::util::walk(folder).into_iter().any(|entry| entry.is_ok_and(|it| it.path_is_symlink()))
 }
 
-/// How large an archive can be, and why, if `error` means that it was too large.
-fn size_limit(error: &ArchiveError, to: &Destination) -> Option<(u64, SkipReason)> {
-    let free = os::disk_space(to.path.parent()?).map_or(0, |disk| disk.free.as_mib() << 20);
-    match error.write_failure()? {
-        ErrorKind::FileTooLarge => {
-            Some((to.max_bytes, SkipReason::OverLimit(Size::bytes(to.max_bytes))))
-        }
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
-            Some((free.min(to.max_bytes) / 10 * 9, SkipReason::DiskFull))
-        }
-        _ => None,
+fn rejected(outcome: Outcome, total: u64, reason: &SkipReason) -> Outcome {
+    match outcome {
+        Outcome::Exited(0) => Outcome::Rejected(format!(
+            "its results come to {}, which is {reason}",
+            Size::bytes(total)
+        )),
+        other => other,
     }
 }
 
@@ -108,7 +132,7 @@ fn keep_smallest(outputs: &mut Vec<Output>, mut room: u64, reason: &SkipReason) 
     outputs.sort_by_key(Output::bytes);
     let mut left = Vec::new();
     for output in std::mem::take(outputs) {
-        if let Some(rest) = room.checked_sub(output.max_packed_bytes()) {
+        if let Some(rest) = room.checked_sub(output.bytes()) {
             room = rest;
             outputs.push(output);
         } else {

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use stado_content::{Discard, Output, Source};
 use stado_model::ResultSummary;
 
+use super::summary::size_of;
 use super::{CHECKPOINT_FOLDER, CheckpointFiles, Plan, SkipReason, Sources, WrittenFiles, summary};
 use crate::data::workdir::PYCACHE;
-use crate::util::walk;
 
 /// Where a file of the working folder goes if `$STADO_OUTPUT_DIR` has another of its name.
 const CLASH_FOLDER: &str = "working-folder";
@@ -280,10 +280,4 @@ fn has_same_content(a: &Path, b: &Path) -> io::Result<bool> {
         a.consume(length);
         b.consume(length);
     }
-}
-
-/// The total size of the files at or below `path`, without following symlinks.
-fn size_of(path: &Path) -> u64 {
-    let found = walk(path).into_iter().flatten().flat_map(|entry| entry.metadata());
-    found.filter(Metadata::is_file).map(|file| file.len()).sum()
 }

@@ -2,11 +2,13 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::fs::Metadata;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use stado_content::Discard;
 use stado_model::{LeftBehind, PathSize, ResultSummary};
+
+use crate::util::walk;
 
 const MAX_LARGEST: usize = 5;
 
@@ -16,17 +18,10 @@ pub fn left_behind(name: &Path, is_folder: bool, bytes: u64, reason: SkipReason)
     LeftBehind { path, bytes, reason: reason.to_string(), is_discarded }
 }
 
-/// Names each file, or the highest folder above it that is discarded entirely.
-pub fn discarded(files: &[(PathBuf, u64)], discard: &Discard) -> Vec<LeftBehind> {
-    let mut sizes = BTreeMap::<_, u64>::new();
-    for (name, bytes) in files {
-        let folders = name.ancestors().skip(1).filter(|folder| *folder != Path::new(""));
-        let folder = folders.filter(|folder| discard.matches(folder, true)).last();
-        *sizes.entry((folder.unwrap_or(name), folder.is_some())).or_default() += bytes;
-    }
-    let entry =
-        |((name, is_folder), bytes)| left_behind(name, is_folder, bytes, SkipReason::Discarded);
-    sizes.into_iter().map(entry).collect()
+/// The total size of the files at or below `path`, without following symlinks.
+pub fn size_of(path: &Path) -> u64 {
+    let found = walk(path).into_iter().flatten().flat_map(|entry| entry.metadata());
+    found.filter(Metadata::is_file).map(|file| file.len()).sum()
 }
 
 /// Adds to the files that were left behind. Only the largest are listed, and the rest are counted.
@@ -100,7 +95,7 @@ pub enum SkipReason {
     ReadFailed(String),
     #[error("over storage.max_outputs ({0})")]
     OverLimit(stado_core::Size),
-    #[error("more than the machine's disk has room to pack; ask for more --disk")]
+    #[error("more than the machine's disk has room to keep; ask for more --disk")]
     DiskFull,
 }
 

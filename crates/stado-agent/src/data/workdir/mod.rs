@@ -23,10 +23,10 @@ pub use self::relocate::Relocation;
 use self::setup::TemplateId;
 pub use self::setup::{Setup, SetupState, SetupVariables};
 pub use self::snapshot::{CLOCK_TICK, PYCACHE, is_environment};
-use crate::data::cache::ContentCache;
-use crate::data::error::{DataError, Result, blocking};
+use crate::data::cache::Cache;
+use crate::data::error::{DataError, Result};
 use crate::data::inputs::Inputs;
-use crate::data::{AgentDir, Downloads, Scratch, TempPath, agent_dir};
+use crate::data::{AgentDir, Scratch, TempPath, agent_dir};
 use crate::util::dir_entries;
 
 const EVICTION_INTERVAL: Duration = Duration::from_hours(1);
@@ -34,7 +34,7 @@ const LOW_DISK_EVICTION_INTERVAL: Duration = Duration::from_secs(3);
 
 pub struct Workdirs {
     scratch: Scratch,
-    cache: ContentCache,
+    cache: Cache,
     /// The folder for templates that have a setup.
     prepared: PathBuf,
     templates: BTreeMap<TemplateId, Workdir>,
@@ -59,7 +59,7 @@ pub struct Workdir {
 }
 
 impl Workdirs {
-    pub fn new(folder: &AgentDir, scratch: Scratch, downloads: Downloads) -> Self {
+    pub fn new(folder: &AgentDir, scratch: Scratch, cache: Cache) -> Self {
         for inputs in dir_entries(&folder.inputs) {
             scratch.rename_and_delete(&inputs.path());
         }
@@ -70,7 +70,7 @@ impl Workdirs {
         });
         Self {
             templates: templates.collect(),
-            cache: ContentCache::new(folder.content.clone(), downloads),
+            cache,
             scratch,
             prepared: folder.prepared.clone(),
             inputs_root: folder.inputs.clone(),
@@ -109,7 +109,7 @@ impl Workdirs {
     pub fn evict_if_needed(&mut self) {
         let is_due = |wait| self.evicted_at.is_none_or(|at| at.elapsed() >= wait);
         if is_due(EVICTION_INTERVAL)
-            || (is_due(LOW_DISK_EVICTION_INTERVAL) && self.cache.shortfall(0) > 0)
+            || (is_due(LOW_DISK_EVICTION_INTERVAL) && self.cache.is_short_of(0))
         {
             self.evicted_at = Some(Instant::now());
             let cache = self.cache.clone();
@@ -158,7 +158,7 @@ impl Workdir {
         }
     }
 
-    fn create(id: TemplateId, root: TempPath, cache: ContentCache) -> Self {
+    fn create(id: TemplateId, root: TempPath, cache: Cache) -> Self {
         let (sender, filled) = watch::channel(None);
         let workdir = Self::new(id, root, SetupState::Pending, filled);
         let fill = fill_template(workdir.pool.clone(), cache);
@@ -173,12 +173,14 @@ impl Workdir {
     }
 
     pub async fn ready(&self) -> Result<PathBuf> {
-        let mut filled = self.filled.clone();
-        let filled = filled.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
-        filled.unwrap_or(Err(DataError::WorkdirNotMade))?;
-        if let Some(inputs) = &self.inputs {
-            inputs.ready().await?;
-        }
+        let folder = async {
+            let mut filled = self.filled.clone();
+            let filled = filled.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+            filled.unwrap_or(Err(DataError::WorkdirNotMade))
+        };
+        let inputs =
+            async { if let Some(inputs) = &self.inputs { inputs.ready().await } else { Ok(()) } };
+        tokio::try_join!(biased; folder, inputs)?;
         self.is_pending.store(false, Ordering::Relaxed);
         Ok(self.pool.template_workdir())
     }
@@ -213,13 +215,10 @@ impl Workdir {
     }
 }
 
-async fn fill_template(pool: Arc<CopyPool>, cache: ContentCache) -> Result<()> {
+async fn fill_template(pool: Arc<CopyPool>, cache: Cache) -> Result<()> {
     const ACTION: &str = "make the working folder";
     let Some(bundle) = &pool.id.bundle else {
         return fs::create_dir_all(pool.template_workdir()).map_err(DataError::io(ACTION));
     };
-    let fetched = cache.fetch(bundle, "working folder").await?;
-    // The closure owns the pool and the parts, so neither is deleted while it runs.
-    let unpack = move || cache.unpack_workdir(&fetched, &pool.template_workdir());
-    blocking(move || unpack().map_err(DataError::archive(ACTION))).await
+    cache.unpack_workdir(bundle, pool.template_workdir()).await
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result};
 use serde_json::{Value, json};
 use stado_client::Session;
-use stado_client::results::{self, Content};
+use stado_client::results;
 use stado_model::{BatchId, JobState, Target};
 use stado_protocol::{JobStatus, Status};
 
@@ -47,7 +47,8 @@ impl Outcome {
         }
         let advice =
             || format!("cannot fetch the outputs, which are kept for `stado results {batch} DIR`");
-        let fetched = fetch::save(session, target, &status, Content::Results, None, dir).await;
+        let fetched =
+            fetch::save(session, target, &status, &fetch::Selection::default(), dir).await;
         Ok(Self { batch, status, outputs: Some(fetched.with_context(advice)?.dir) })
     }
 

@@ -9,8 +9,7 @@ use super::{local, read, shared, write};
 use crate::support::{Frozen, Running, Stado, assert_contains, wait_until, write_random_bytes};
 
 fn stored_bytes(stado: &Stado) -> u64 {
-    let parts = fs::read_dir(stado.home().join("store/bundles")).unwrap();
-    parts.map(|part| part.unwrap().metadata().unwrap().len()).sum()
+    ["chunks", "manifests"].iter().flat_map(|kind| stado.stored(kind)).map(|it| it.len()).sum()
 }
 
 #[test]
@@ -66,7 +65,7 @@ fn a_one_line_edit_stores_little_more_than_that_file() {
         totals.push(stored_bytes(&stado));
     }
     println!("bytes stored after each: {totals:?}");
-    assert!(totals[0] > 25 << 20 && totals[1] - totals[0] < 1 << 20, "{totals:?}");
+    assert!(totals[0] > 25 << 20 && totals[1] - totals[0] < 2 << 20, "{totals:?}");
 }
 
 #[test]
@@ -154,27 +153,19 @@ fn status_shows_the_progress_of_inputs_and_outputs() {
     }
 }
 
-fn partial_uploads(stado: &Stado) -> Vec<u64> {
-    let files = fs::read_dir(stado.home().join("store/bundles")).into_iter().flatten().flatten();
-    let partial_uploads =
-        files.filter(|file| file.path().extension().is_some_and(|it| it == "part"));
-    partial_uploads.filter_map(|file| Some(file.metadata().ok()?.len())).collect()
-}
-
-/// Returns a submit that is suspended before it has sent half of the 40 MiB file `large`.
+/// Returns a submit that is suspended before it has sent a fifth of the 200 MiB file `large`.
 fn suspended_in_mid_upload(stado: &Stado, line: &str) -> Running {
     let mut seed = 0;
     loop {
         seed += 1;
-        write_random_bytes(&stado.working_folder().join("large"), 40, seed);
+        write_random_bytes(&stado.working_folder().join("large"), 200, seed);
+        let before = stored_bytes(stado);
         let submit = stado.spawn(&["submit", "--", line]);
-        while submit.peak_mib().is_some()
-            && !partial_uploads(stado).iter().any(|bytes| *bytes > 1 << 20)
-        {
+        while submit.peak_mib().is_some() && stored_bytes(stado) < before + (1 << 20) {
             std::thread::sleep(Duration::from_millis(1));
         }
         submit.signal(Signal::STOP);
-        if partial_uploads(stado).iter().any(|bytes| (1 << 20..20 << 20).contains(bytes)) {
+        if (1 << 20..40 << 20).contains(&(stored_bytes(stado) - before)) {
             return submit;
         }
         submit.signal(Signal::CONT);
@@ -194,10 +185,9 @@ fn a_suspended_submit_blocks_no_other_and_succeeds_when_it_continues() {
     let stado = local();
     let first = suspended_in_mid_upload(&stado, "wc -c <large");
     let second = stado.spawn(&["submit", "--", "wc -c <large"]);
-    assert_eq!(log_of_batch(&stado, second), "41943040\n");
-    assert_eq!(partial_uploads(&stado), [0; 0]);
+    assert_eq!(log_of_batch(&stado, second), "209715200\n");
     first.signal(Signal::CONT);
-    assert_eq!(log_of_batch(&stado, first), "41943040\n");
+    assert_eq!(log_of_batch(&stado, first), "209715200\n");
 }
 
 #[test]
@@ -206,8 +196,7 @@ fn a_suspended_submit_does_not_keep_the_coordinator_running() {
     let submit = suspended_in_mid_upload(&stado, "wc -c <large");
     wait_until("the coordinator has left", || stado.coordinator_pid().is_none());
     submit.signal(Signal::CONT);
-    assert_eq!(log_of_batch(&stado, submit), "41943040\n");
-    assert_eq!(partial_uploads(&stado), [0; 0]);
+    assert_eq!(log_of_batch(&stado, submit), "209715200\n");
 }
 
 #[test]

@@ -86,7 +86,7 @@ fn a_working_folder_missing_from_the_store_fails_the_job_without_retries() {
     write(&stado.working_folder().join("code"), "code");
     stado.json(&["queue", "pause"]);
     stado.json(&["submit", "--retries=3", "--", "true"]);
-    fs::remove_dir_all(stado.home().join("store/bundles")).unwrap();
+    fs::remove_dir_all(stado.home().join("store/manifests")).unwrap();
     stado.json(&["queue", "resume"]);
     assert_eq!(stado.run(&["wait", "b1"]).code, Some(1));
     let job = job(&stado, "b1");

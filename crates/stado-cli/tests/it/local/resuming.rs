@@ -4,9 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use serde_json::json;
-use stado_client::{Client, ClientError, routes};
-use stado_model::{Bundle, Command, JobSpec};
-use stado_protocol::ErrorCode;
+use stado_model::{Command, JobSpec};
 
 use super::sweeps::columns;
 use super::{gate, job, local, logs, open_gate, read, shared, wait_for_log, write};
@@ -101,16 +99,8 @@ fn a_running_jobs_checkpoint_can_be_shown_and_fetched_but_not_resumed() {
     assert_eq!(read(&stado, "stado-results/.gitignore"), "*\n");
     assert_contains(&stado.run(&["rerun", "b1", "--resume"]).stderr, "b1 has not ended");
 
-    // A download of the first checkpoint must not continue with bytes of the second.
     write(&next, "");
     wait_until("it is replaced", || job(&stado, "b1")["checkpoint"]["sha256"] != first["sha256"]);
-    let client = Client::over_socket(&stado.home().join("stado.sock")).unwrap();
-    let archive: Bundle = serde_json::from_value(first).unwrap();
-    let route = routes::CHECKPOINT.at("b1.0").at(&archive.sha256).at(10);
-    let part = block_on(client.call(&route, &()));
-    assert!(
-        matches!(part, Err(ClientError::Api(error)) if error.error_code == ErrorCode::NotFound)
-    );
     stado.run(&["results", "b1", "--checkpoint"]).success();
     assert_eq!(read(&stado, "stado-results/b1/checkpoint/step"), "2\n");
 }

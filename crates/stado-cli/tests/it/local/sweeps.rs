@@ -153,8 +153,8 @@ fn a_working_folder_is_size_limited_and_sent_once() {
 
     let stored = || {
         submit(&["--max-workdir", "2MB"]).success();
-        let bundles = fs::read_dir(stado.home().join("store/bundles")).unwrap();
-        bundles.map(|file| file.unwrap().metadata().unwrap().ino()).collect::<Vec<_>>()
+        let files = [stado.stored("chunks"), stado.stored("manifests")].concat();
+        files.iter().map(|file| file.ino()).collect::<Vec<_>>()
     };
     assert_eq!(stored(), stored());
 }

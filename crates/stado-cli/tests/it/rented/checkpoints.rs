@@ -28,15 +28,10 @@ pub fn saved_count(fixture: &Fixture) -> Option<String> {
     let index = fs::read(folder.join("index.json")).ok()?;
     let whole = serde_json::from_slice::<serde_json::Value>(&index).ok()?["whole"].take();
     let number = whole["attempt"].as_str()?.rsplit('.').next()?;
-    let archive = folder.join(format!("{number}-{}.tar.zst", whole["archive"]["sha256"].as_str()?));
-    let unpacked = tempfile::tempdir().unwrap();
-    stado_content::unpack_outputs(
-        fs::File::open(&archive).ok()?,
-        unpacked.path(),
-        stado_content::DEFAULT_MAX_OUTPUTS,
-    )
-    .ok()?;
-    fs::read_to_string(unpacked.path().join("count")).ok()
+    let name = format!("{number}-{}.manifest", whole["archive"]["sha256"].as_str()?);
+    let manifest = stado_content::Manifest::decode(&fs::read(folder.join(name)).ok()?).ok()?;
+    let (chunk, range) = manifest.pieces(manifest.get("count".as_ref())?).next()?;
+    String::from_utf8(manifest.inline_chunk(&chunk.id)?[range].to_vec()).ok()
 }
 
 #[test]
@@ -134,7 +129,7 @@ fn a_checkpoint_that_is_gone_from_the_store_fails_the_job_and_does_not_restart_i
     wait_until("the count is saved", || saved_count(&fixture).is_some_and(|saved| saved == "30\n"));
     let is_checkpoint = |path: &&std::path::PathBuf| {
         let path = path.to_string_lossy();
-        path.contains("/checkpoints/") && path.ends_with(".tar.zst")
+        path.contains("/checkpoints/") && path.ends_with(".manifest")
     };
     for archive in fixture.stado.files().keys().filter(is_checkpoint) {
         fs::remove_file(archive).unwrap();

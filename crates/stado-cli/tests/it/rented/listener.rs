@@ -22,7 +22,7 @@ async fn a_machines_token_gives_no_access_to_the_job_api() {
         (Method::GET, "status", StatusCode::UNAUTHORIZED),
         (Method::GET, "attempts/b1.0.1/log", StatusCode::UNAUTHORIZED),
         (Method::POST, "batches", StatusCode::UNAUTHORIZED),
-        (Method::PUT, "bundles/00", StatusCode::UNAUTHORIZED),
+        (Method::PUT, "chunks?upload=a", StatusCode::UNAUTHORIZED),
         (Method::POST, "cancel/b1", StatusCode::UNAUTHORIZED),
         (Method::POST, "machines/release", StatusCode::UNAUTHORIZED),
         (Method::POST, "coordinator/stop", StatusCode::NOT_FOUND),

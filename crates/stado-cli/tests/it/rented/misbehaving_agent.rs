@@ -4,9 +4,11 @@ use std::fs;
 use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
+use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
-use stado_model::Bundle;
-use stado_protocol::link::{self, CHUNK_BYTES, Chunk, Stream};
+use stado_content::{Chunk, HashCache, Listing, Manifest, StoredChunk, frames};
+use stado_protocol::content::AGENT_PATH;
+use stado_protocol::link::{self, SEGMENT_BYTES, Segment, Stream};
 use tokio::time::timeout;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
@@ -15,7 +17,31 @@ use tokio_tungstenite::tungstenite::protocol::Role;
 use super::fixture::{Fixture, enrolment};
 use crate::support::{assert_contains, peak_mib, wait_until};
 
-struct Agent(WebSocketStream<reqwest::Upgraded>);
+struct Agent {
+    socket: WebSocketStream<reqwest::Upgraded>,
+    http: reqwest::Client,
+    content_url: String,
+    /// The token of the last `Welcome`.
+    token: String,
+}
+
+/// A manifest of one file, and its chunks.
+fn file_of(bytes: &[u8]) -> (Vec<u8>, Vec<StoredChunk>) {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("code"), bytes).unwrap();
+    let mut chunks = Vec::new();
+    let mut keep = |Chunk { id, .. }, data: Option<_>| {
+        Ok(chunks.push(StoredChunk { id, data: data.unwrap() }))
+    };
+    let listing = Listing::of_tree(folder.path(), |_, _| true).unwrap();
+    let manifest = listing.split(&HashCache::default(), &mut keep).unwrap().manifest;
+    (manifest.encode().unwrap().into(), chunks)
+}
+
+/// Large enough to be stored as a chunk.
+fn code_of(name: &str) -> Vec<u8> {
+    name.repeat(60_000).into_bytes()
+}
 
 fn capacity() -> Value {
     let gpu = json!({"index": 0, "name": "A10", "memory_mib": 23028, "memory_free_mib": 23028});
@@ -41,40 +67,69 @@ impl Agent {
             .no_proxy()
             .http1_only()
             .tls_danger_accept_invalid_certs(true);
-        let request =
-            (client.build().unwrap().get(format!("https://{}{}", fixture.address, link::PATH)))
-                .header("connection", "upgrade")
-                .header("upgrade", "websocket")
-                .header("sec-websocket-version", "13")
-                .header("sec-websocket-key", "c3RhZG8gc3RhZG8gc3RhZA==");
+        let http = client.build().unwrap();
+        let request = (http.get(format!("https://{}{}", fixture.address, link::PATH)))
+            .header("connection", "upgrade")
+            .header("upgrade", "websocket")
+            .header("sec-websocket-version", "13")
+            .header("sec-websocket-key", "c3RhZG8gc3RhZG8gc3RhZA==");
         let pipe = request.send().await.unwrap().upgrade().await.unwrap();
-        let mut agent = Self(WebSocketStream::from_raw_socket(pipe, Role::Client, None).await);
+        let socket = WebSocketStream::from_raw_socket(pipe, Role::Client, None).await;
+        let content_url = format!("https://{}{AGENT_PATH}", fixture.address);
+        let mut agent = Self { socket, http, content_url, token: String::new() };
         agent.send_json(hello).await;
         agent
     }
 
     /// Returns whether the link is still open.
     async fn send_json(&mut self, message: &Value) -> bool {
-        self.0.send(Message::text(message.to_string())).await.is_ok()
+        self.socket.send(Message::text(message.to_string())).await.is_ok()
     }
 
     async fn send(&mut self, stream: Stream, offset: u64, bytes: Vec<u8>) -> bool {
-        self.0
-            .send(Message::Binary(Chunk { stream, offset, bytes: bytes.into() }.encode()))
+        self.socket
+            .send(Message::Binary(Segment { stream, offset, bytes: bytes.into() }.encode()))
             .await
             .is_ok()
     }
 
-    /// The next message of this type. A chunk is of the type `chunk`.
+    async fn request(&self, method: Method, path: &str, body: Vec<u8>) -> (StatusCode, Vec<u8>) {
+        let request = self.http.request(method, format!("{}/{path}", self.content_url));
+        let request = request.bearer_auth(&self.token).header("content-type", "application/json");
+        let response = request.body(body).send().await.unwrap();
+        (response.status(), response.bytes().await.unwrap().into())
+    }
+
+    async fn put_chunks(&self, target: &str, chunks: &[StoredChunk]) -> StatusCode {
+        self.request(
+            Method::PUT,
+            &format!("attempts/{target}/chunks"),
+            frames::encode(chunks).concat(),
+        )
+        .await
+        .0
+    }
+
+    /// Returns how many chunks are missing, unless the manifest is refused.
+    async fn commit(&self, target: &str, manifest: &[u8]) -> Result<usize, StatusCode> {
+        let path = format!("attempts/{target}/manifest?number=1");
+        let (status, answer) = self.request(Method::PUT, &path, manifest.into()).await;
+        let answer: Value = serde_json::from_slice(&answer).unwrap();
+        answer["missing"].as_array().map(Vec::len).ok_or(status)
+    }
+
+    /// The next message of one of these types.
     async fn receive(&mut self, kinds: &[&str]) -> Value {
         loop {
-            let frame = timeout(Duration::from_mins(1), self.0.next()).await.unwrap();
-            let message = match frame.and_then(Result::ok) {
+            let frame = timeout(Duration::from_mins(1), self.socket.next()).await.unwrap();
+            let message: Value = match frame.and_then(Result::ok) {
                 Some(Message::Text(text)) => serde_json::from_str(&text).unwrap(),
-                Some(Message::Binary(_)) => json!({"type": "chunk"}),
                 Some(_) => continue,
                 None => json!({"type": "closed"}),
             };
+            if let Some(token) = message["token"].as_str() {
+                self.token = token.to_owned();
+            }
             if kinds.iter().any(|kind| message["type"] == *kind) {
                 return message;
             }
@@ -87,7 +142,7 @@ impl Agent {
 async fn two_machines(fixture: &mut Fixture) -> [(Agent, Value); 2] {
     let mut agents = Vec::new();
     for (machine, name) in ["honest", "hostile"].into_iter().enumerate() {
-        fs::write(fixture.stado.working_folder().join("code"), name).unwrap();
+        fs::write(fixture.stado.working_folder().join("code"), code_of(name)).unwrap();
         fixture.stado.env("TOKEN", format!("secret of the {name}"));
         fixture.stado.json(&["submit", "--vram", "24", "--secret", "TOKEN", "--", "true"]);
         fixture.launched(machine);
@@ -112,17 +167,46 @@ async fn an_agent_cannot_read_write_or_end_another_machines_job() {
     );
 
     let other = "b1.0.1".parse().unwrap();
-    let saved = Bundle { sha256: stado_core::text::sha256_hex(b"forged"), bytes: 6 };
-    for stream in [Stream::Log(other), Stream::Outputs(other), Stream::Checkpoint(other, saved)] {
-        hostile.send(stream, 0, b"forged".into()).await;
+    hostile.send(Stream::Log(other), 0, b"forged".into()).await;
+    let (forged, _) = file_of(b"forged");
+    for target in ["b1.0.1/outputs", "b1.0.1/checkpoint"] {
+        assert_eq!(hostile.commit(target, &forged).await, Err(StatusCode::NOT_FOUND));
     }
     hostile.send_json(&finished("b1.0.1", json!({"exited": 0}), [6, 6])).await;
-    for (start, answer) in [(&theirs, "no_bundle"), (&own, "chunk")] {
-        hostile
-            .send_json(&json!({"type": "fetch", "bundle": start["spec"]["bundle"], "offset": 0}))
-            .await;
-        assert_eq!(hostile.receive(&["no_bundle", "chunk", "start"]).await["type"], answer);
-    }
+
+    // It knows every hash of the other job's folder, and can read none of it.
+    let (stolen, their_chunks) = file_of(&code_of("honest"));
+    let given =
+        |start: &Value| format!("given/{}", start["spec"]["bundle"]["sha256"].as_str().unwrap());
+    assert_eq!(
+        hostile.request(Method::GET, &given(&theirs), vec![]).await.0,
+        StatusCode::NOT_FOUND
+    );
+    let own_manifest =
+        Manifest::decode(&hostile.request(Method::GET, &given(&own), vec![]).await.1).unwrap();
+    let own_id = own_manifest.stored_chunks().next().unwrap().id;
+    let query = json!({"chunks": [their_chunks[0].id, own_id]}).to_string().into_bytes();
+    let read = async |start| {
+        hostile.request(Method::POST, &format!("{}/chunks", given(start)), query.clone()).await
+    };
+    assert_eq!(read(&theirs).await.0, StatusCode::NOT_FOUND);
+    let served = frames::decode(read(&own).await.1.into()).unwrap();
+    assert_eq!(Vec::from_iter(served.iter().map(|chunk| chunk.id)), [own_id]);
+    // Nor can it find out that the store has it, name it, or put other bytes in its place.
+    let (_, answer) =
+        hostile.request(Method::POST, "attempts/b2.0.1/outputs/missing", query.clone()).await;
+    assert_eq!(
+        serde_json::from_slice::<Value>(&answer).unwrap(),
+        json!({"missing": [their_chunks[0].id]})
+    );
+    assert_eq!(hostile.commit("b2.0.1/outputs", &stolen).await, Ok(1));
+    let wrong = StoredChunk { data: "forged".into(), ..their_chunks[0].clone() };
+    assert_eq!(
+        hostile.put_chunks("b2.0.1/outputs", &[wrong]).await,
+        StatusCode::UNPROCESSABLE_ENTITY
+    );
+    assert_eq!(hostile.commit("b2.0.1/outputs", &stolen).await, Ok(1));
+    assert_eq!(hostile.commit("b2.0.1/outputs", &own_manifest.encode().unwrap()).await, Ok(0));
     assert!(
         own.to_string().contains("secret of the hostile") && !own.to_string().contains("honest")
     );
@@ -149,11 +233,27 @@ async fn an_agent_cannot_exhaust_the_disk_the_memory_or_the_database() {
     let before = peak();
     let own = "b2.0.1".parse().unwrap();
 
-    let vast = Bundle { sha256: "0".repeat(64), bytes: 1 << 40 };
-    for stream in [Stream::Log(own), Stream::Outputs(own), Stream::Checkpoint(own, vast)] {
-        for offset in (0..5 << 20).step_by(CHUNK_BYTES) {
-            assert!(hostile.send(stream.clone(), offset, vec![b'x'; CHUNK_BYTES]).await);
-        }
+    for offset in (0..5 << 20).step_by(SEGMENT_BYTES) {
+        assert!(hostile.send(Stream::Log(own), offset, vec![b'x'; SEGMENT_BYTES]).await);
+    }
+    let (too_large, chunks) = file_of(&vec![0; 5 << 20]);
+    let compress = |chunk: &StoredChunk| StoredChunk::encode(chunk.id, chunk.data.clone());
+    for target in ["b2.0.1/outputs", "b2.0.1/checkpoint"] {
+        assert_eq!(
+            hostile.put_chunks(target, &Vec::from_iter(chunks.iter().map(compress))).await,
+            StatusCode::OK
+        );
+        assert_eq!(hostile.commit(target, &too_large).await, Err(StatusCode::UNPROCESSABLE_ENTITY));
+    }
+    // What it sends without a manifest is bounded too. These each take a few bytes in the store.
+    let mut accepted = 0;
+    let numbered = |number: usize| {
+        let data = [&number.to_le_bytes()[..], &[0; 2_000_000]].concat();
+        StoredChunk::encode(Chunk::of(&data).id, data.into())
+    };
+    while hostile.put_chunks("b2.0.1/outputs", &[numbered(accepted)]).await == StatusCode::OK {
+        accepted += 1;
+        assert!(accepted < 150);
     }
     // It sends requests and never reads, until the coordinator stops reading too.
     let long = "x".repeat(400_000);
@@ -261,17 +361,14 @@ async fn malformed_messages_affect_neither_the_coordinator_nor_another_job() {
         for _ in 0..8 {
             let mut message = random.choice(&messages).unwrap().clone();
             corrupt(&mut message, &mut random);
-            let mut header = json!({"stream": {"checkpoint": [attempt, {"sha256": "0".repeat(64), "bytes": 3}]}, "offset": 0});
-            if random.bool() {
-                header["stream"] = json!({*random.choice(&["log", "outputs"]).unwrap(): attempt});
-            }
+            let mut header = json!({"stream": {*random.choice(&["log", "outputs"]).unwrap(): attempt}, "offset": 0});
             corrupt(&mut header, &mut random);
             let frame = match random.u8(0..12) {
                 0 => Message::binary(Vec::from_iter((0..20).map(|_| random.u8(..)))),
                 1 | 2 => Message::binary(format!("{header}\nabc")),
                 _ => Message::text(message.to_string()),
             };
-            let _ = hostile.0.send(frame).await;
+            let _ = hostile.socket.send(frame).await;
         }
         honest.send_json(&json!({"type": "capacity", "capacity": capacity()})).await;
     }
@@ -306,9 +403,21 @@ async fn an_agent_of_an_earlier_version_delivers_its_result_gets_no_job_and_is_r
     let mut old = Agent::greeting(&fixture, &claim).await;
     old.receive(&["welcome"]).await;
     old.send_json(&json!({"type": "capacity", "capacity": capacity()})).await;
-    old.send_json(&finished("b1.0.1", json!({"exited": 0}), [0, 0])).await;
+    // It gets no files, and its checkpoints are not kept, but neither ends its link.
+    old.send_json(&json!({"type": "fetch", "bundle": {"sha256": "12", "bytes": 1}, "offset": 0}))
+        .await;
+    old.receive(&["no_bundle"]).await;
+    let header =
+        json!({"stream": {"checkpoint": ["b1.0.1", {"sha256": "12", "bytes": 3}]}, "offset": 0});
+    old.socket.send(Message::binary(format!("{header}\nabc"))).await.unwrap();
+    let released = "/../../fixtures/homes/0.1.0/home/store/outputs/8c80b283/b1/b1.1.1.tar.zst";
+    let archive = fs::read(env!("CARGO_MANIFEST_DIR").to_owned() + released).unwrap();
+    old.send(Stream::Outputs("b1.0.1".parse().unwrap()), 0, archive.clone()).await;
+    old.send_json(&finished("b1.0.1", json!({"exited": 0}), [0, archive.len() as u64])).await;
     assert_eq!(old.receive(&["start", "dismiss"]).await["type"], "dismiss");
     assert_eq!(fixture.job("b1")["state"], "succeeded");
+    fixture.stado.json(&["results", "b1", "old"]);
+    assert_eq!(fs::read(fixture.stado.working_folder().join("old/rate")).unwrap(), b"0.1\n");
     fixture.launched(2);
     assert!(!fixture.billed().contains(&fixture.vendor.history()[0].id));
 }

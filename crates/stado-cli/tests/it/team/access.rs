@@ -83,7 +83,8 @@ fn cases() -> Vec<Case> {
         case("GET /v1/status/{target}", "/v1/status/b1.0", None, "read"),
         case("GET /v1/status/{target}/notable", "/v1/status/b1/notable", None, "read"),
         case("GET /v1/status/{target}/result-notes", "/v1/status/b1/result-notes?limit=5", None, "read"),
-        Case { status: 404, ..case("GET /v1/jobs/{job}/checkpoints/{sha256}", &format!("/v1/jobs/b1.0/checkpoints/{HASH}"), None, "read") },
+        Case { status: 404, ..case("GET /v1/content/{id}", &format!("/v1/content/checkpoint:b1.0.1:{HASH}"), None, "read") },
+        case("POST /v1/content/{id}/chunks", "/v1/content/outputs:b1.0.1/chunks", Some(json!({"chunks": [HASH]})), "read"),
         anas("POST /v1/machines/{machine}/use", "/v1/machines/1/use", None),
         case("GET /v1/cost", "/v1/cost?by=user", None, "read"),
         case("GET /v1/spend", "/v1/spend", None, "read"),
@@ -98,8 +99,10 @@ fn cases() -> Vec<Case> {
         case("POST /v1/batches/preview", "/v1/batches/preview", Some(submission("k")), "submit"),
         case("POST /v1/pipelines", "/v1/pipelines", Some(pipeline("p")), "submit"),
         case("POST /v1/pipelines/check", "/v1/pipelines/check", Some(pipeline("p")), "submit"),
-        case("POST /v1/bundles/progress", "/v1/bundles/progress", Some(json!([{"sha256": HASH, "bytes": 1}])), "submit"),
-        case("PUT /v1/bundles/{sha256}", &format!("/v1/bundles/{HASH}?offset=0&bytes=0"), None, "submit"),
+        case("POST /v1/chunks/missing", "/v1/chunks/missing", Some(json!({"chunks": [HASH]})), "submit"),
+        case("PUT /v1/chunks", "/v1/chunks?upload=a", None, "submit"),
+        Case { status: 422, ..case("PUT /v1/manifests/{sha256}", &format!("/v1/manifests/{HASH}?upload=a"), None, "submit") },
+        case("POST /v1/manifests/{sha256}/check", &format!("/v1/manifests/{HASH}/check"), None, "submit"),
         case("PUT /v1/tables/{sha256}", &format!("/v1/tables/{HASH}"), None, "submit"),
         anas("PATCH /v1/batches/{batch}", "/v1/batches/b1", Some(json!({"priority": 3}))),
         anas("POST /v1/batches/rerun", "/v1/batches/rerun", Some(json!({"request_key": "r", "target": "b1"}))),
@@ -249,7 +252,7 @@ fn a_request_past_a_limit_is_refused_and_a_spec_cannot_name_its_user() {
     };
     let many = Value::from_iter((0..257).map(|n| (format!("S{n}"), "value")));
     let axis = |name| json!({"name": name, "values": ["v".repeat(70_000)]});
-    let huge = format!("bundles/{HASH}?offset=0&bytes={}", u64::MAX);
+    let chunks = json!({"chunks": vec![HASH; 8193]});
     for (method, path, body, status, words) in [
         ("POST", "batches", submission(&"k".repeat((1 << 20) + 1)), 413, "1 MiB of JSON at most"),
         ("POST", "batches", submission(&"k".repeat(129)), 422, "request_key must be 1 to 128"),
@@ -270,7 +273,7 @@ fn a_request_past_a_limit_is_refused_and_a_spec_cannot_name_its_user() {
             422,
             "128 KB in all",
         ),
-        ("PUT", &huge, Value::Null, 413, "4 TiB at most"),
+        ("POST", "chunks/missing", chunks, 413, "8192 chunks at most"),
     ] {
         let (answered, message) = send(method, path, &body);
         assert_eq!(answered, status, "{message}");

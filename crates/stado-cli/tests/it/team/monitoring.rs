@@ -109,7 +109,7 @@ fn each_kind_of_object_expires_on_its_own_schedule_and_its_absence_is_explained(
     stado.run(&["run", "--", "echo old; touch $STADO_OUTPUT_DIR/out"]).success();
     stado.json(&["submit", "--no-workdir", "--", "echo under way; sleep 600"]);
     wait_until("it prints", || stado.run(&["logs", "b2"]).stdout == "under way\n");
-    let bundles = || fs::read_dir(stado.home().join("store/bundles")).unwrap().count();
+    let manifests = || stado.stored("manifests").len();
 
     stado.json(&["config", "set", "retention.logs", "1ms"]);
     wait_until("the log goes", || stado.run(&["logs", "b1"]).stderr.contains("see retention.logs"));
@@ -118,8 +118,8 @@ fn each_kind_of_object_expires_on_its_own_schedule_and_its_absence_is_explained(
     wait_until("the outputs go", || {
         stado.run(&["results", "b1", "late"]).stderr.contains("see retention.outputs")
     });
-    assert_eq!(bundles(), 1);
+    assert_eq!(manifests(), 1);
     stado.json(&["config", "set", "retention.inputs", "1ms"]);
-    wait_until("the working folder goes", || bundles() == 0);
+    wait_until("the working folder goes", || manifests() == 0);
     assert_eq!(stado.run(&["logs", "b2"]).stdout, "under way\n");
 }

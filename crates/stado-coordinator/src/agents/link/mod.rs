@@ -1,5 +1,5 @@
-//! The coordinator's end of an agent's link. Logs, checkpoints and outputs go straight to the
-//! object store; the engine receives a result only once they are durable.
+//! The coordinator's end of an agent's link. Logs go straight to the object store, and the engine
+//! receives a result only once its log and its outputs are durable.
 
 mod outages;
 mod sending;
@@ -16,12 +16,13 @@ use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
 use stado_core::text;
 use stado_engine::{AttemptEvent, Caller, Event, LinkId, secrets};
-use stado_model::{Activity, AttemptId, Bundle, Stage, WorkerId};
+use stado_model::{Activity, AttemptId, Stage, WorkerId};
 use stado_protocol::link::{
-    Chunk, HelloHeader, Identity, SILENCE, ToAgent, ToCoordinator, VERSION,
+    HelloHeader, Identity, SILENCE, Segment, ToAgent, ToCoordinator, VERSION,
 };
 use tokio::sync::mpsc;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::outages::probe;
 use crate::agents::grants::{Grants, invalid};
@@ -34,13 +35,16 @@ static NEXT_LINK_ID: AtomicU64 = AtomicU64::new(0);
 
 type Sink = SplitSink<WebSocket, Message>;
 type Source = SplitStream<WebSocket>;
-/// An agent's request for a bundle, from an offset to its end.
-type Fetch = (Bundle, u64);
 
-struct Link {
+pub(crate) struct Link {
     state: Arc<AppState>,
     id: LinkId,
-    grants: Grants,
+    pub grants: Grants,
+    /// What the agent sends with its requests for files.
+    pub token: String,
+    pub closed: CancellationToken,
+    /// The messages to the agent that do not come from the engine.
+    messages: mpsc::Sender<ToAgent>,
     listener: ListenerKind,
     /// Whether the agent runs on a former leader's host. It finishes its jobs, and gets no more.
     is_on_former_leader: bool,
@@ -75,17 +79,22 @@ pub(crate) async fn serve(socket: WebSocket, state: Arc<AppState>, listener: Lis
     let is_outdated = version < VERSION;
     greeting.capacity.is_leaving |= is_on_former_leader || is_outdated;
 
-    let link = Link {
+    let Ok(token) = stado_protocol::random_key() else { return };
+    let (messages, message_queue) = mpsc::channel(16);
+    let link = Arc::new(Link {
+        token,
+        messages,
+        closed: state.stop.child_token(),
         id: LinkId(NEXT_LINK_ID.fetch_add(1, Ordering::Relaxed)),
-        grants: Grants::new(state.clone()),
+        grants: Grants::new(state.clone(), is_outdated),
         state,
         listener,
         is_on_former_leader,
         is_outdated,
         store_error_reported: AtomicBool::new(!greeting.attempts.is_empty()),
-    };
+    });
+    link.state.links.add(link.clone());
     let (orders, order_queue) = mpsc::unbounded_channel();
-    let (fetches, fetch_queue) = mpsc::channel(64);
     let name = greeting.name.clone();
     let is_local = caller == Caller::ThisHost;
     let own = u32::from(listener == ListenerKind::OwnerSocket);
@@ -98,8 +107,8 @@ pub(crate) async fn serve(socket: WebSocket, state: Arc<AppState>, listener: Lis
         is_local
     });
     let ended = tokio::select! {
-        ended = link.read(&mut source, fetches) => ended,
-        ended = link.write(&mut sink, version, order_queue, fetch_queue) => ended,
+        ended = link.read(&mut source) => ended,
+        ended = link.write(&mut sink, version, order_queue, message_queue) => ended,
     };
     if let Err(error) = ended {
         tracing::info!(agent = name, "the link ended: {error}");
@@ -112,6 +121,9 @@ pub(crate) async fn serve(socket: WebSocket, state: Arc<AppState>, listener: Lis
         }
         is_local
     });
+    link.state.links.remove(&link);
+    link.closed.cancel();
+    link.grants.revoke_all();
     link.state.send_event(Event::Disconnected(link.id)).await;
 }
 
@@ -144,29 +156,25 @@ fn caller_of(secret: &str, identity: &Identity) -> Option<Caller> {
 }
 
 impl Link {
-    async fn read(&self, source: &mut Source, fetches: mpsc::Sender<Fetch>) -> io::Result<()> {
+    async fn read(&self, source: &mut Source) -> io::Result<()> {
         loop {
             match receive(source).await? {
                 Message::Binary(frame) => {
-                    let chunk =
-                        Chunk::decode(&frame).ok_or_else(|| invalid("an unreadable chunk"))?;
-                    let completed = self.retry_store(|| self.grants.write(chunk.clone())).await?;
-                    if let Some(attempt) = completed {
-                        self.tell_engine(attempt, AttemptEvent::Checkpointed).await;
+                    // An older agent also sends checkpoints in this way, which are not kept.
+                    if let Some(segment) = Segment::decode(&frame) {
+                        self.retry_store(|| self.grants.write(segment.clone())).await?;
+                    } else if !self.is_outdated {
+                        return Err(invalid("an unreadable segment"));
                     }
                 }
-                Message::Text(text) => self.handle_message(read_message(&text)?, &fetches).await?,
+                Message::Text(text) => self.handle_message(read_message(&text)?).await?,
                 Message::Close(_) => return Ok(()),
                 Message::Ping(_) | Message::Pong(_) => {}
             }
         }
     }
 
-    async fn handle_message(
-        &self,
-        message: ToCoordinator,
-        fetches: &mpsc::Sender<Fetch>,
-    ) -> io::Result<()> {
+    async fn handle_message(&self, message: ToCoordinator) -> io::Result<()> {
         match message {
             ToCoordinator::Capacity { mut capacity } => {
                 capacity.is_leaving |= self.is_on_former_leader || self.is_outdated;
@@ -193,21 +201,20 @@ impl Link {
                     self.tell_engine(attempt, AttemptEvent::Running).await;
                 }
             }
-            ToCoordinator::Fetch { bundle, offset } => {
-                fetches.send((bundle, offset)).await.map_err(io::Error::other)?;
+            ToCoordinator::Fetch { bundle } => {
+                let reason = "the coordinator has been upgraded, and this agent has not".to_owned();
+                let refusal = ToAgent::NoBundle { bundle, reason };
+                self.messages.send(refusal).await.map_err(io::Error::other)?;
             }
             ToCoordinator::Transfer { attempt, transfer } => {
                 self.grants.update_activity(attempt, |current| current.transfer = Some(transfer));
-            }
-            ToCoordinator::RestartOutputs { attempt } => {
-                self.retry_store(|| self.grants.restart_outputs(attempt)).await?;
             }
             ToCoordinator::Hello { .. } | ToCoordinator::Unknown => {}
         }
         Ok(())
     }
 
-    async fn tell_engine(&self, attempt: AttemptId, event: AttemptEvent) {
+    pub async fn tell_engine(&self, attempt: AttemptId, event: AttemptEvent) {
         self.state.send_event(Event::Attempt(self.id, attempt, event)).await;
     }
 }

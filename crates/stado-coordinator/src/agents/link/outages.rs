@@ -24,9 +24,9 @@ const RETRY_TIMEOUT: Duration = Duration::from_secs(30);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Link {
-    /// Retries a write while the store fails. Nothing is read from the agent meanwhile, so it keeps
-    /// its unsent data.
-    pub(super) async fn retry_store<T, F>(&self, write: impl Fn() -> F) -> io::Result<T>
+    /// Retries `write` while the store fails. The agent gets no answer meanwhile, so it keeps its
+    /// unsent data.
+    pub async fn retry_store<T, F>(&self, write: impl Fn() -> F) -> io::Result<T>
     where
         F: Future<Output = io::Result<T>>,
     {

@@ -1,36 +1,23 @@
-//! The sending half of a link: the engine's orders, and the bundles that the agent requests.
+//! The sending half of a link, which turns the engine's orders into messages.
 
-use std::collections::VecDeque;
 use std::io;
 
-use axum::body::Bytes;
-use axum::extract::ws::Message;
 use futures_util::SinkExt;
 use stado_engine::{AttemptEvent, Dependency, Order, Outage, secrets};
-use stado_model::{AttemptId, BatchSpec, Bundle, Command, Outcome, Report, SecretValues, WorkerId};
+use stado_model::{AttemptId, BatchSpec, Command, Outcome, Report, SecretValues, WorkerId};
 use stado_protocol::link::{
-    AgentJob, CHUNK_BYTES, Chunk, Coordinators, HEARTBEAT, MAX_TO_AGENT_BYTES, StartOrder, Stream,
-    ToAgent,
+    AgentJob, Coordinators, HEARTBEAT, MAX_TO_AGENT_BYTES, StartOrder, ToAgent,
 };
 use stado_vault::VaultError;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, interval_at};
 
 use super::starts::{PendingStarts, Start};
-use super::{FORMER_LEADER, Fetch, Link, Sink, send, to_text};
+use super::{FORMER_LEADER, Link, Sink, send, to_text};
 use crate::agents::grants::is_store_failure;
 use crate::listeners::ListenerKind;
 use crate::secrets::decrypt_env;
 use crate::storage::sweep_rows::{JobRow, read_rows};
-
-const MAX_CONCURRENT_BUNDLES: usize = 256;
-
-/// A bundle that is being sent. `read` contains the bytes from `offset` that are read but not sent.
-struct BundleSend {
-    bundle: Bundle,
-    offset: u64,
-    read: Bytes,
-}
 
 /// Why an attempt cannot be sent. An outage only postpones it.
 enum StartError {
@@ -55,15 +42,13 @@ impl StartError {
 }
 
 impl Link {
-    /// Orders have priority. Bundles are sent between them, one chunk at a time.
     pub(super) async fn write(
         &self,
         sink: &mut Sink,
         version: u32,
         mut orders: mpsc::UnboundedReceiver<Order>,
-        mut fetches: mpsc::Receiver<Fetch>,
+        mut messages: mpsc::Receiver<ToAgent>,
     ) -> io::Result<()> {
-        let mut sending = VecDeque::new();
         let mut starts = PendingStarts::default();
         let mut heartbeat = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
         let mut standbys = self.state.standbys.subscribe();
@@ -103,18 +88,7 @@ impl Link {
                 Ok(()) = standbys.changed(), if is_welcomed && sends_standbys => {
                     send(sink, &ToAgent::Coordinators { coordinators: self.coordinators() }).await?;
                 }
-                Some((bundle, offset)) = fetches.recv(), if sending.len() < MAX_CONCURRENT_BUNDLES => {
-                    sending.retain(|other: &BundleSend| other.bundle != bundle);
-                    sending.push_back(BundleSend { bundle, offset, read: Bytes::new() });
-                }
-                () = std::future::ready(()), if !sending.is_empty() => {
-                    let Some(first) = sending.pop_front() else { continue };
-                    match self.send_chunk(sink, first).await? {
-                        // Only one bundle at a time keeps read-ahead data in memory.
-                        Some(rest) if !rest.read.is_empty() => sending.push_front(rest),
-                        rest => sending.extend(rest),
-                    }
-                }
+                Some(message) = messages.recv() => send(sink, &message).await?,
             }
         }
     }
@@ -219,7 +193,7 @@ impl Link {
                 for (attempt, spec) in attempts {
                     received.push(self.check_read(self.grants.resume(attempt, &spec).await).await?);
                 }
-                ToAgent::Welcome { version, received }
+                ToAgent::Welcome { version, received, token: self.token.clone() }
             }
             Order::Start { attempt, spec, gpus, max_running } => {
                 let start = Start { attempt, spec, gpus, max_running };
@@ -237,30 +211,5 @@ impl Link {
             Order::Shutdown(reason) => ToAgent::Shutdown { reason },
             Order::HangUp => return Ok(None),
         }))
-    }
-
-    /// Sends one chunk, and returns the rest of the bundle if there is any.
-    async fn send_chunk(
-        &self,
-        sink: &mut Sink,
-        sending: BundleSend,
-    ) -> io::Result<Option<BundleSend>> {
-        let BundleSend { bundle, offset, mut read } = sending;
-        if read.is_empty() {
-            read = self.check_read(self.grants.read(&bundle, offset).await).await?.into();
-        }
-        let bytes = read.split_to(read.len().min(CHUNK_BYTES));
-        let end = offset.saturating_add(bytes.len() as u64);
-        if !bytes.is_empty() {
-            let chunk = Chunk { stream: Stream::Bundle(bundle.clone()), offset, bytes };
-            sink.send(Message::Binary(chunk.encode())).await.map_err(io::Error::other)?;
-            return Ok((end < bundle.bytes).then_some(BundleSend { bundle, offset: end, read }));
-        }
-        if end < bundle.bytes {
-            self.grants.note_missing(&bundle).await;
-            let reason = "it is not in the coordinator's store".to_owned();
-            send(sink, &ToAgent::NoBundle { bundle, reason }).await?;
-        }
-        Ok(None)
     }
 }

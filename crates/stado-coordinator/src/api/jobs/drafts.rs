@@ -11,13 +11,13 @@ use stado_model::{
     normalise_mount_path,
 };
 use stado_protocol::{ApiError, ClientProfile, SubmitRequest, Submitted, SubmittedStage};
-use stado_store::{Key, Objects, Store};
+use stado_store::{Key, Store};
 
 use super::{find_batch, validate};
 use crate::api::{Caller, Leader};
 use crate::http_error::HttpError;
 use crate::secrets;
-use crate::storage::{content, sources};
+use crate::storage::{Records, sources};
 
 type Result<T, E = HttpError> = std::result::Result<T, E>;
 
@@ -202,7 +202,7 @@ impl Draft {
         let mut prepared = self.prepare(leader, caller).await?;
         let Submission { spec, references, .. } = &mut prepared.submission;
         let spec = Arc::make_mut(spec);
-        check_uploads(&leader.state.records.objects, spec).await?;
+        check_uploads(&leader.state.records, spec).await?;
         let reads_results =
             |it: &Reference| matches!(it.kind, ReferenceKind::Input(_) | ReferenceKind::Mount(_));
         let has_sources = spec.sources().next().is_some() || references.iter().any(reads_results);
@@ -233,7 +233,7 @@ async fn unmet_prerequisites(store: &Store, spec: &JobSpec) -> Result<Vec<Unmet>
     Ok(unmet)
 }
 
-async fn check_uploads(objects: &Objects, spec: &JobSpec) -> Result<()> {
+async fn check_uploads(records: &Records, spec: &JobSpec) -> Result<()> {
     let missing = |what: &str| {
         let problem = format!("the {what} is not in the store; submit the jobs again");
         Err(ApiError::refused(problem).into())
@@ -244,12 +244,12 @@ async fn check_uploads(objects: &Objects, spec: &JobSpec) -> Result<()> {
     let mounts = mounts.map(|mount| (format!("mount {}", mount.path), mount.content.as_ref()));
     for (what, root) in folder.chain(inputs).chain(mounts).collect::<Vec<_>>() {
         let Some(root) = root else { return missing(&what) };
-        if !content::is_complete(objects, root).await? {
+        if !records.content.is_complete(root).await? {
             return missing(&what);
         }
     }
     for table in spec.sweep.commands.iter().chain(&spec.sweep.picks) {
-        if objects.size(&Key::table(&table.object)).await? != table.object.bytes {
+        if records.objects.size(&Key::table(&table.object)).await? != table.object.bytes {
             return missing("list of jobs");
         }
     }

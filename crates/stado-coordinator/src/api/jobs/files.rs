@@ -1,17 +1,25 @@
-//! Downloads of a job's log, outputs and checkpoint, in parts.
+//! Downloads of a job's log, outputs and checkpoint.
+
+use std::io;
+use std::sync::Arc;
 
 use axum::Json;
+use axum::body::Bytes;
 use axum::extract::{Path, Query};
+use axum::response::Response;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use stado_model::{AttemptId, JobId, Target};
+use stado_content::ArchivePart;
+use stado_model::{AttemptId, Bundle, Target};
+use stado_protocol::content::{ChunkQuery, ContentId};
 use stado_protocol::{ApiError, ErrorCode};
+use stado_store::Key;
 
 use super::find_batch;
 use crate::api::JsonResult;
+use crate::api::content::{check_query, chunks_response};
 use crate::http_error::HttpError;
-use crate::storage::Records;
-use crate::storage::checkpoints::{Checkpoints, SavedCheckpoint};
+use crate::storage::{Records, content};
 
 const MAX_PART_BYTES: usize = 4 << 20;
 
@@ -47,27 +55,45 @@ pub async fn log_size(records: Records, id: Path<AttemptId>) -> JsonResult<u64> 
     Ok(Json(records.objects.size(&records.log_key(*id)).await?))
 }
 
+/// Reads a part of the outputs as a `.tar.zst`.
 pub async fn outputs(records: Records, id: Path<AttemptId>, query: Query<Offset>) -> BytesResult {
-    Ok(records.objects.read(&records.outputs_key(*id), query.offset, MAX_PART_BYTES).await?)
+    let key = records.outputs_key(*id);
+    let Some(stored) = open(&records, &ContentId::Outputs(*id)).await? else {
+        return Ok(Vec::new());
+    };
+    let manifest = Arc::new(content::decode(stored).await?);
+    let files = manifest.clone();
+    let part = content::blocking(move || Ok(ArchivePart::new(&files, query.offset)?)).await?;
+    let chunks =
+        records.content.read_bytes(&key, &manifest, &Vec::from_iter(part.chunks())).await?;
+    Ok(part.render(&chunks).map_err(io::Error::from)?)
 }
 
-/// The hash in the path keeps a download from mixing the parts of two checkpoints.
-pub async fn checkpoint(
+pub async fn manifest(records: Records, Path(id): Path<ContentId>) -> Result<Bytes, HttpError> {
+    let gone = || ApiError::new(ErrorCode::NotFound, format!("{id} is not in the store"));
+    Ok(open(&records, &id).await?.ok_or_else(gone)?)
+}
+
+pub async fn chunks(
     records: Records,
-    Path((job, sha256)): Path<(JobId, String)>,
-    query: Query<Offset>,
-) -> BytesResult {
-    let batch = find_batch(&records.store, Target::Job(job)).await?;
-    let checkpoints = Checkpoints(records.clone());
-    let last = checkpoints.last(job, &batch.spec).await?;
-    if let Some(last) = last.filter(|last| last.archive.sha256 == sha256) {
-        let save = SavedCheckpoint { attempt: last.attempt, archive: last.archive };
-        let part =
-            records.objects.read(&checkpoints.key(&save), query.offset, MAX_PART_BYTES).await?;
-        if !part.is_empty() || query.offset >= save.archive.bytes {
-            return Ok(part);
+    Path(id): Path<ContentId>,
+    Json(query): Json<ChunkQuery>,
+) -> Result<Response, HttpError> {
+    check_query(&query, true)?;
+    let chunks = records.content.read(&key_of(&records, &id), &query.chunks, query.verify).await?;
+    Ok(chunks_response(&chunks, ()))
+}
+
+async fn open(records: &Records, id: &ContentId) -> Result<Option<Bytes>, HttpError> {
+    Ok(records.content.open(&key_of(records, id)).await?)
+}
+
+fn key_of(records: &Records, id: &ContentId) -> Key {
+    match id {
+        ContentId::Outputs(attempt) => records.outputs_key(*attempt),
+        ContentId::Checkpoint(attempt, sha256) => {
+            let root = Bundle { sha256: sha256.clone(), bytes: 0 };
+            Key::checkpoint(&records.namespace, *attempt, &root)
         }
     }
-    let problem = format!("that checkpoint of {job} is no longer in the store");
-    Err(ApiError::new(ErrorCode::NotFound, problem).into())
 }

@@ -1,4 +1,4 @@
-//! The routes that upload the parts of working folders and inputs, and the tables of sweeps.
+//! The routes that upload working folders and inputs, and the tables of sweeps.
 
 use std::io::{self, ErrorKind};
 use std::time::Duration;
@@ -6,59 +6,77 @@ use std::time::Duration;
 use axum::Json;
 use axum::body::{Body, BodyDataStream, Bytes, HttpBody};
 use axum::extract::{Path, Query};
-use futures_util::{StreamExt, stream};
-use schemars::JsonSchema;
-use serde::Deserialize;
-use stado_content::Digest;
+use futures_util::StreamExt;
+use stado_content::{Digest, Manifest, frames};
 use stado_model::Bundle;
+use stado_protocol::content::{ChunkQuery, Missing, UploadId};
 use stado_protocol::{ApiError, ErrorCode};
 use stado_store::Key;
-use tokio::io::{AsyncRead, AsyncSeekExt, AsyncWriteExt};
+use tokio::io::{AsyncSeekExt, AsyncWriteExt};
 use tokio::time::timeout;
-use tokio_util::io::StreamReader;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use crate::api::content::{check_query, parse_chunks, refuse_bad_data};
 use crate::api::{JsonResult, Leader};
 use crate::http_error::HttpError;
+use crate::storage::content::{Allowed, NewManifest, Upload};
 
-const MAX_PART_BYTES: u64 = 4 << 40;
 /// A table's offsets have 32 bits.
 const MAX_TABLE_BYTES: u64 = 4 << 30;
+const MAX_UPLOAD_ID_BYTES: usize = 64;
 /// After this long without data, an upload no longer keeps a background coordinator running.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
-/// After this much longer, the request ends. A sender that resumes sends the rest in a new one.
+/// After this much longer, the request ends. A sender that resumes sends it again.
 const STALL_TIMEOUT: Duration = Duration::from_mins(5);
 
-#[derive(Deserialize, JsonSchema)]
-pub struct Extent {
-    /// Where in the bundle the body starts.
-    offset: u64,
-    /// The size of the whole bundle.
-    bytes: u64,
-}
-
-pub async fn progress(leader: Leader, parts: Json<Vec<Bundle>>) -> JsonResult<Vec<Option<u64>>> {
+pub async fn missing(leader: Leader, Json(query): Json<ChunkQuery>) -> JsonResult<Missing> {
     let _busy = leader.state.uploads.token();
-    Ok(Json(leader.state.records.objects.progress_of(parts.0).await?))
+    check_query(&query, false)?;
+    let missing = leader.state.records.content.missing(&query.chunks, Allowed::Shared).await?;
+    Ok(Json(Missing { missing }))
 }
 
-/// Returns false if the received bytes have another hash.
-pub async fn put(
+pub async fn put_chunks(leader: Leader, Query(id): Query<UploadId>, body: Body) -> JsonResult<()> {
+    let upload =
+        Upload { key: upload_key(&leader, &id)?, max_bytes: u64::MAX, scope: String::new() };
+    let mut body = UploadBody::new(body, &leader.state.uploads);
+    let chunks = parse_chunks(body.read_all(frames::MAX_BYTES).await?)?;
+    leader.state.records.content.put(&upload, chunks).await.map(Json).map_err(refuse_bad_data)
+}
+
+pub async fn put_manifest(
     leader: Leader,
     Path(sha256): Path<String>,
-    Query(Extent { offset, bytes }): Query<Extent>,
+    Query(id): Query<UploadId>,
     body: Body,
-) -> JsonResult<bool> {
-    if bytes > MAX_PART_BYTES {
-        return Err(HttpError::too_large("a file of an input may have 4 TiB at most"));
-    }
-    let bundle = Bundle { sha256, bytes };
+) -> JsonResult<Missing> {
+    let content = &leader.state.records.content;
+    let upload = upload_key(&leader, &id)?;
     let mut body = UploadBody::new(body, &leader.state.uploads);
-    let expected = bundle.clone();
-    let verify = move |path: &std::path::Path| Ok(Digest::from_file(path)?.finish() == expected);
-    let stored = leader.state.records.objects.receive(&bundle, offset, body.reader(), verify).await;
-    stored.map(Json).map_err(|error| body.failure(error))
+    let stored = body.read_all(Manifest::MAX_STORED_BYTES).await?;
+    let manifest =
+        NewManifest::read(stored, Manifest::MAX_CHUNKS).await.map_err(refuse_bad_data)?;
+    if manifest.root().sha256 != sha256 {
+        return Err(ApiError::refused("the manifest has another hash").into());
+    }
+    let missing = content.commit_upload(&manifest).await.map_err(refuse_bad_data)?;
+    if missing.is_empty() && !manifest.summary.chunks.is_empty() {
+        content.discard(&upload).await?;
+    }
+    Ok(Json(Missing { missing }))
+}
+
+pub async fn check_manifest(leader: Leader, Path(sha256): Path<String>) -> JsonResult<bool> {
+    let _busy = leader.state.uploads.token();
+    Ok(Json(leader.state.records.content.is_complete(&Bundle { sha256, bytes: 0 }).await?))
+}
+
+fn upload_key(leader: &Leader, UploadId { upload }: &UploadId) -> Result<Key, HttpError> {
+    if upload.len() > MAX_UPLOAD_ID_BYTES {
+        return Err(ApiError::refused("`upload` may have 64 characters at most").into());
+    }
+    Ok(Key::temporary(&leader.state.records.namespace, &format!("upload-{upload}")))
 }
 
 pub async fn put_table(leader: Leader, Path(sha256): Path<String>, body: Body) -> JsonResult<()> {
@@ -116,9 +134,17 @@ impl UploadBody {
         }
     }
 
-    fn reader(&mut self) -> impl AsyncRead + Unpin {
-        let chunks = stream::unfold(self, |body| async { Some((body.next().await?, body)) });
-        StreamReader::new(Box::pin(chunks.fuse()))
+    async fn read_all(&mut self, max_bytes: usize) -> Result<Bytes, HttpError> {
+        let expected = HttpBody::size_hint(&self.chunks).lower() as usize;
+        let mut all = Vec::with_capacity(expected.min(frames::MAX_BYTES));
+        while let Some(piece) = self.next().await {
+            all.extend_from_slice(&piece.map_err(|error| self.failure(error))?);
+            if all.len().max(expected) > max_bytes {
+                let problem = format!("this request may have {} MiB at most", max_bytes >> 20);
+                return Err(HttpError::too_large(&problem));
+            }
+        }
+        Ok(all.into())
     }
 
     /// The response to a failed upload. A stall is reported as retryable.

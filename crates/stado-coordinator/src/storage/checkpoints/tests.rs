@@ -2,27 +2,16 @@
 
 use std::fs;
 
-use stado_core::text;
 use stado_model::{Command, JobSpec, Lineage, Rerun};
-use stado_store::{Objects, Store};
 use tempfile::TempDir;
 
 use super::*;
+use crate::storage::testing::{inline_manifest, records_in};
 
 async fn empty() -> (TempDir, Checkpoints) {
     let folder = TempDir::new().unwrap();
-    let (store, objects) = (Store::in_memory().await, Objects::in_folder(folder.path().into()));
-    (
-        folder,
-        Checkpoints(Records {
-            store: store.unwrap(),
-            objects,
-            namespace: "n".into(),
-            activities: Default::default(),
-            budgets: Default::default(),
-            commit_error: Default::default(),
-        }),
-    )
+    let checkpoints = Checkpoints(records_in(folder.path()).await);
+    (folder, checkpoints)
 }
 
 fn spec() -> BatchSpec {
@@ -33,67 +22,53 @@ fn attempt(number: u32) -> AttemptId {
     AttemptId { job: "b1.0".parse().unwrap(), number }
 }
 
-fn save(number: u32, content: &str) -> SavedCheckpoint {
-    let sha256 = text::sha256_hex(content.as_bytes());
-    SavedCheckpoint {
-        attempt: attempt(number),
-        archive: Bundle { sha256, bytes: content.len() as u64 },
-    }
+/// Returns the job's checkpoint if this became it.
+async fn try_send(
+    checkpoints: &Checkpoints,
+    attempt: AttemptId,
+    number: u32,
+    content: &str,
+) -> Option<SavedCheckpoint> {
+    let manifest = inline_manifest(content).await;
+    let saved = checkpoints.save(attempt, SaveNumber { number }, &manifest, Allowed::HeldBy(&[]));
+    let (saved, current) = saved.await.unwrap();
+    current.filter(|_| saved.is_progress)
 }
 
-async fn begin(checkpoints: &Checkpoints, save: &SavedCheckpoint, bytes: &'static str) {
-    assert!(checkpoints.begin_upload(save).await.unwrap());
-    checkpoints.0.objects.write_at(&checkpoints.key(save), 0, bytes).await.unwrap();
+async fn send(checkpoints: &Checkpoints, number: u32, content: &str) -> SavedCheckpoint {
+    try_send(checkpoints, attempt(number), 1, content).await.unwrap()
 }
 
-async fn send(checkpoints: &Checkpoints, number: u32, content: &'static str) -> SavedCheckpoint {
-    let save = save(number, content);
-    begin(checkpoints, &save, content).await;
-    checkpoints.finish_upload(&save).await.unwrap();
-    save
-}
-
-fn archives(folder: &TempDir) -> usize {
+fn manifests(folder: &TempDir) -> usize {
     fs::read_dir(folder.path().join("checkpoints/n/b1/b1.0")).unwrap().count() - 1
 }
 
 #[tokio::test]
-async fn only_a_complete_and_undamaged_upload_replaces_the_last() {
+async fn a_save_replaces_the_last_unless_it_was_made_before_it() {
     let (folder, checkpoints) = empty().await;
     assert_eq!(checkpoints.claim(attempt(2), &spec()).await.unwrap(), None);
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
     send(&checkpoints, 1, "first").await;
-    let good = send(&checkpoints, 1, "second").await;
-    assert!(!checkpoints.begin_upload(&good).await.unwrap());
-    assert_eq!(checkpoints.progress(attempt(1)).await.1, Some((good.archive.clone(), 6)));
-
-    let damaged = save(1, "third");
-    begin(&checkpoints, &damaged, "thirb").await;
-    assert_eq!(checkpoints.progress(attempt(1)).await.1, Some((damaged.archive.clone(), 4)));
-    checkpoints.finish_upload(&damaged).await.unwrap();
-    let cut = save(1, "fourth");
-    begin(&checkpoints, &cut, "fou").await;
-    assert_eq!(checkpoints.progress(attempt(1)).await.1, Some((cut.archive, 3)));
+    let good = try_send(&checkpoints, attempt(1), 3, "third").await.unwrap();
+    assert_eq!(try_send(&checkpoints, attempt(1), 2, "second").await, None);
 
     assert_eq!(checkpoints.claim(attempt(2), &spec()).await.unwrap(), Some(good));
-    assert_eq!(archives(&folder), 1);
+    assert_eq!(manifests(&folder), 1);
 }
 
 #[tokio::test]
 async fn an_earlier_attempt_changes_nothing_once_a_later_one_has_started() {
     let (folder, checkpoints) = empty().await;
     let restored = send(&checkpoints, 1, "first").await;
-    let late = save(1, "late");
-    begin(&checkpoints, &late, "late").await;
     assert_eq!(checkpoints.claim(attempt(2), &spec()).await.unwrap(), Some(restored.clone()));
-    checkpoints.finish_upload(&late).await.unwrap();
-    assert_eq!(checkpoints.progress(attempt(2)).await, (Some(restored), None));
+    assert_eq!(try_send(&checkpoints, attempt(1), 2, "late").await, None);
+    assert_eq!(checkpoints.current(attempt(2).job).await, Some(restored));
 
     let newer = send(&checkpoints, 2, "newer").await;
-    assert!(!checkpoints.begin_upload(&late).await.unwrap());
+    assert_eq!(try_send(&checkpoints, attempt(1), 3, "late").await, None);
     assert_eq!(checkpoints.claim(attempt(3), &spec()).await.unwrap(), Some(newer));
     assert!(checkpoints.claim(attempt(2), &spec()).await.is_err());
-    assert_eq!(archives(&folder), 1);
+    assert_eq!(manifests(&folder), 1);
 }
 
 #[tokio::test]
@@ -108,15 +83,11 @@ async fn a_damaged_index_is_not_taken_for_no_checkpoint() {
 #[tokio::test]
 async fn only_a_stored_checkpoint_with_new_content_counts_as_progress() {
     let (_folder, checkpoints) = empty().await;
-    for (number, content, sent, is_progress) in [
-        (1, "first", "first", true),
-        (2, "first", "first", false),
-        (2, "other", "otheR", false),
-        (2, "newer", "newer", true),
-    ] {
-        let save = save(number, content);
-        begin(&checkpoints, &save, sent).await;
-        assert_eq!(checkpoints.finish_upload(&save).await.unwrap(), is_progress, "{number} {sent}");
+    for (number, content, is_progress) in
+        [(1, "first", true), (2, "first", false), (2, "newer", true)]
+    {
+        let saved = try_send(&checkpoints, attempt(number), 1, content).await;
+        assert_eq!(saved.is_some(), is_progress, "{number} {content}");
     }
 }
 
@@ -134,13 +105,11 @@ async fn a_rerun_starts_from_an_earlier_jobs_checkpoint_and_never_changes_it() {
     assert!(gone.contains("b1.9 is no longer in the store"), "{gone}");
     assert_eq!(checkpoints.claim(id("b2.5.1"), &spec).await.unwrap(), Some(old.clone()));
     // An agent that reconnects in mid-restore may still be reading it.
-    assert_eq!(checkpoints.progress(id("b2.5.1")).await, (Some(old.clone()), None));
+    assert_eq!(checkpoints.current(id("b2.5.1").job).await, Some(old.clone()));
 
-    let new = SavedCheckpoint { attempt: id("b2.5.1"), ..save(1, "new") };
-    begin(&checkpoints, &new, "new").await;
-    assert!(checkpoints.finish_upload(&new).await.unwrap());
+    let new = try_send(&checkpoints, id("b2.5.1"), 1, "new").await.unwrap();
     assert_eq!(checkpoints.claim(id("b2.5.2"), &spec).await.unwrap(), Some(new));
-    assert_eq!(archives(&folder), 1);
+    assert_eq!(manifests(&folder), 1);
     assert_eq!(
         checkpoints.last(old.attempt.job, &spec).await.unwrap().unwrap().archive,
         old.archive

@@ -1,8 +1,8 @@
 //! Objects in S3, Google Cloud Storage or Azure Blob Storage.
 
 mod append;
-mod bundles;
 mod check;
+mod chunks;
 mod client;
 pub(crate) mod signing;
 #[cfg(any(feature = "s3", feature = "gcs", feature = "azure-blob"))]
@@ -21,7 +21,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
-use tokio::sync::{Mutex, RwLock};
+use tokio::sync::Mutex;
 
 use self::append::Tails;
 use self::client::{CachedClient, Client};
@@ -41,14 +41,12 @@ pub(super) struct Bucket {
     cached_client: Mutex<Option<CachedClient>>,
     spool: PathBuf,
     tails: Tails,
-    /// Locked for writing while unused bundles are deleted.
-    expiry: RwLock<()>,
 }
 
 impl Bucket {
     pub fn new(place: stado_model::Bucket, spool: PathBuf, keys: KeySource) -> Self {
         let tails = Tails::default();
-        Self { place, keys, spool, tails, cached_client: Mutex::default(), expiry: RwLock::new(()) }
+        Self { place, keys, spool, tails, cached_client: Mutex::default() }
     }
 
     pub fn location(&self, key: &Key) -> String {

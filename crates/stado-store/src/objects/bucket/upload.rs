@@ -53,7 +53,10 @@ impl Bucket {
 
 /// Retries `send`. The retry timeout of `object_store` counts from the start of a request, so on a
 /// slow network it expires during the first attempt.
-async fn with_retries<T, F>(body: PutPayload, send: impl Fn(PutPayload) -> F) -> Result<T, Error>
+pub(super) async fn with_retries<T, F>(
+    body: PutPayload,
+    send: impl Fn(PutPayload) -> F,
+) -> Result<T, Error>
 where
     F: Future<Output = Result<T, Error>>,
 {

@@ -1,6 +1,6 @@
 //! Objects as files in a folder.
 
-mod bundles;
+mod chunks;
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
@@ -101,7 +101,7 @@ impl Folder {
     }
 
     pub async fn check(&self) -> io::Result<()> {
-        self.blocking(&Key(String::new()), |root| {
+        self.blocking(&Key::root(), |root| {
             let nearest = root.components().as_path().ancestors().find(|folder| folder.exists());
             check_free_space(&tempfile::tempfile_in(nearest.unwrap_or(root))?)
         })

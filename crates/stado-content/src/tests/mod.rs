@@ -1,20 +1,22 @@
 //! Tests of listing, splitting and rebuilding working folders and inputs.
 
-use std::collections::BTreeSet;
+mod legacy;
+mod properties;
+mod transfers;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Permissions};
-use std::io::{self, Read};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
+use bytes::Bytes;
 use stado_core::Size;
-use stado_model::Bundle;
 use tempfile::TempDir;
 
 use super::*;
-
-mod outputs;
 
 fn folder(files: &[(&str, &str)]) -> TempDir {
     let dir = TempDir::new().unwrap();
@@ -38,35 +40,87 @@ fn mode(path: &Path) -> u32 {
     fs::metadata(path).unwrap().permissions().mode()
 }
 
-struct Packed {
-    bundle: Bundle,
-    left_out: Vec<PathBuf>,
-    parts: BTreeSet<Bundle>,
+fn random_bytes(seed: u64, length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
 }
 
-fn copy(listing: Listing) -> Result<(Packed, TempDir), ArchiveError> {
-    let store = folder(&[]);
-    let copy = folder(&[]);
-    let mut parts = BTreeSet::new();
-    let stored = |part: &Bundle| store.path().join(&part.sha256);
-    let keep = |Part { bundle, body, .. }| {
-        match body {
-            Body::Bytes(bytes) => fs::write(stored(&bundle), bytes)?,
-            Body::File(path) => {
-                fs::copy(path, stored(&bundle))?;
-            }
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
+}
+
+/// A store in memory, which counts the bytes that it is sent and asked for.
+#[derive(Default)]
+struct Store {
+    chunks: Mutex<BTreeMap<ChunkId, Bytes>>,
+    moved: Mutex<usize>,
+}
+
+impl ChunkSink for Store {
+    type Error = ContentError;
+
+    async fn missing(&self, ids: &[ChunkId]) -> Result<Vec<ChunkId>, ContentError> {
+        let chunks = self.chunks.lock().unwrap();
+        Ok(ids.iter().copied().filter(|id| !chunks.contains_key(id)).collect())
+    }
+
+    async fn put(&self, chunks: &[StoredChunk]) -> Result<(), ContentError> {
+        let body = frames::encode(chunks).concat();
+        assert!(body.len() <= frames::MAX_BYTES);
+        for chunk in frames::decode(body.into()).unwrap() {
+            assert!(chunk.decode().is_some());
+            *self.moved.lock().unwrap() += chunk.data.len();
+            self.chunks.lock().unwrap().insert(chunk.id, chunk.data);
         }
-        assert_eq!(stado_core::text::sha256_hex(&fs::read(stored(&bundle))?), bundle.sha256);
-        parts.insert(bundle);
         Ok(())
-    };
-    let bundle = listing.split(&Default::default(), |_| Ok(()), keep)?;
-    let place = |file: &WholeFile, to: &Path| fs::copy(stored(&file.content), to).map(drop);
-    Manifest::read(&bundle, &stored(&bundle))?.unpack(copy.path(), stored, place)?;
-    Ok((Packed { bundle, left_out: listing.left_out, parts }, copy))
+    }
 }
 
-fn copy_workdir(dir: &Path, exclude: &[PathBuf]) -> Result<(Packed, TempDir), ArchiveError> {
+impl ChunkSource for Store {
+    type Error = ContentError;
+
+    async fn read(&self, ids: &[ChunkId], _: bool) -> Result<Vec<StoredChunk>, ContentError> {
+        let chunks = self.chunks.lock().unwrap();
+        let read = |id: &ChunkId| Some(StoredChunk { id: *id, data: chunks.get(id)?.clone() });
+        let found: Vec<_> = ids.iter().filter_map(read).collect();
+        *self.moved.lock().unwrap() += found.iter().map(|chunk| chunk.data.len()).sum::<usize>();
+        Ok(found)
+    }
+}
+
+impl Store {
+    /// The manifest has been through its stored form.
+    fn upload(&self, listing: Listing, cache: HashCache) -> Result<Split, ContentError> {
+        let split = block_on(upload(listing.into(), cache, self))?;
+        assert_eq!(Manifest::decode(&split.manifest.encode()?)?, split.manifest);
+        Ok(split)
+    }
+
+    fn download(&self, manifest: &Manifest, to: &Path, modes: Modes) -> Result<u64, ContentError> {
+        block_on(Download::new(Arc::new(manifest.clone()), to.to_owned(), modes).run(self))
+    }
+
+    fn take_moved(&self) -> usize {
+        std::mem::take(&mut self.moved.lock().unwrap())
+    }
+}
+
+struct Packed {
+    manifest: Bytes,
+    left_out: Vec<PathBuf>,
+    chunks: BTreeSet<ChunkId>,
+}
+
+fn copy(listing: Listing) -> Result<(Packed, TempDir), ContentError> {
+    let (store, copy, left_out) = (Store::default(), folder(&[]), listing.left_out.clone());
+    let manifest = store.upload(listing, HashCache::default())?.manifest;
+    store.download(&manifest, copy.path(), Modes::Exact)?;
+    let chunks = store.chunks.into_inner().unwrap().into_keys().collect();
+    Ok((Packed { manifest: manifest.encode()?, left_out, chunks }, copy))
+}
+
+fn copy_workdir(dir: &Path, exclude: &[PathBuf]) -> Result<(Packed, TempDir), ContentError> {
     copy(list_workdir(dir, exclude, DEFAULT_MAX_WORKDIR)?)
 }
 
@@ -134,7 +188,7 @@ fn a_working_folder_keeps_modes_links_empty_folders_and_long_names() {
 
 #[test]
 fn the_hash_of_an_input_follows_content_alone() {
-    let bundle = |dir: &TempDir| copy(list_input(dir.path(), &[]).unwrap()).unwrap().0.bundle;
+    let bundle = |dir: &TempDir| copy(list_input(dir.path(), &[]).unwrap()).unwrap().0.manifest;
     let first = folder(&[("a", "1"), ("b", "2")]);
     let second = folder(&[("b", "2"), ("a", "1")]);
     File::open(second.path().join("a")).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
@@ -146,24 +200,14 @@ fn the_hash_of_an_input_follows_content_alone() {
 fn a_large_file_is_not_stored_again_for_a_new_time_or_mode() {
     let dir = folder(&[("large", &"x".repeat(600_000))]);
     let large = dir.path().join("large");
-    let before = copy_workdir(dir.path(), &[]).unwrap().0.parts;
+    let before = copy_workdir(dir.path(), &[]).unwrap().0.chunks;
     File::open(&large).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
     fs::set_permissions(&large, Permissions::from_mode(0o400)).unwrap();
     let (after, copy) = copy_workdir(dir.path(), &[]).unwrap();
-    assert_eq!(Vec::from_iter(after.parts.difference(&before)), [&after.bundle]);
+    assert_eq!((before.len(), &after.chunks), (1, &before));
     let copied = fs::metadata(copy.path().join("large")).unwrap();
     assert_eq!(copied.modified().unwrap(), SystemTime::UNIX_EPOCH);
     assert_eq!(copied.permissions().mode() & 0o777, 0o400);
-}
-
-#[test]
-fn a_manifest_without_modes_and_times_is_read() {
-    let stored = r#"{"packs": [], "packed_bytes": 0,
-        "files": [{"path": "a", "content": {"sha256": "12", "bytes": 1}, "is_executable": true}]}"#;
-    let manifest: Manifest = serde_json::from_str(stored).unwrap();
-    let dir = folder(&[]);
-    manifest.unpack(dir.path(), |_| PathBuf::new(), |_, to| fs::write(to, "1")).unwrap();
-    assert_eq!(names(dir.path()), ["a"]);
 }
 
 #[test]
@@ -218,15 +262,16 @@ fn a_folder_over_the_limit_is_refused_with_its_largest_files() {
 }
 
 #[test]
-fn thousands_of_files_make_few_parts_of_which_one_more_file_changes_few() {
+fn thousands_of_files_make_few_chunks_of_which_one_more_file_changes_few() {
     let dir = folder(&[]);
-    (0..3000).for_each(|n| fs::write(dir.path().join(n.to_string()), n.to_string()).unwrap());
+    (0..3000)
+        .for_each(|n| fs::write(dir.path().join(n.to_string()), n.to_string().repeat(50)).unwrap());
     let (before, copy) = copy_workdir(dir.path(), &[]).unwrap();
     assert_eq!(names(copy.path()), names(dir.path()));
-    assert!((6..30).contains(&before.parts.len()), "{}", before.parts.len());
+    assert!((6..30).contains(&before.chunks.len()), "{}", before.chunks.len());
     fs::write(dir.path().join("0a"), "early in the order").unwrap();
-    let after = copy_workdir(dir.path(), &[]).unwrap().0.parts;
-    assert!((2..=3).contains(&after.difference(&before.parts).count()));
+    let after = copy_workdir(dir.path(), &[]).unwrap().0.chunks;
+    assert!((1..=2).contains(&after.difference(&before.chunks).count()));
 }
 
 #[test]
@@ -241,19 +286,16 @@ fn an_input_follows_links_and_is_refused_if_it_changes_while_it_is_read() {
     for (path, text) in [(input.clone(), "longer"), (input.join("a"), "longer still")] {
         let listing = list_input(&path, &[]).unwrap();
         fs::write(input.join("a"), text).unwrap();
-        assert!(matches!(copy(listing), Err(ArchiveError::Changed(_))));
+        assert!(matches!(copy(listing), Err(ContentError::Changed(_))));
     }
 }
 
 #[test]
-fn a_whole_file_is_not_placed_outside_its_folder() {
-    let dir = folder(&[]);
-    let outside = folder(&[]);
-    symlink(outside.path(), dir.path().join("link")).unwrap();
-    for name in ["../file", "/file", "link/file", "link"] {
-        let content = Bundle { sha256: String::new(), bytes: 0 };
-        let files = vec![WholeFile::new(name.into(), content, false, None)];
-        let manifest = Manifest { files, ..Manifest::default() };
-        assert!(manifest.unpack(dir.path(), |_| PathBuf::new(), |_, _| Ok(())).is_err(), "{name}");
+fn an_input_with_a_dead_or_circular_link_is_refused() {
+    for target in ["nowhere", "..", "link"] {
+        let dir = folder(&[("sub/file", "")]);
+        symlink(target, dir.path().join("sub/link")).unwrap();
+        let error = list_input(dir.path(), &[]).err().unwrap().to_string();
+        assert!(error.contains("sub/link") && error.contains("in a circle"), "{error}");
     }
 }

@@ -1,0 +1,88 @@
+//! Downloads what an attempt was given: a working folder, an input, a mount or a checkpoint.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use stado_content::{ChunkId, ChunkSource, ContentError, Download, Manifest, StoredChunk, frames};
+use stado_model::Bundle;
+use stado_protocol::content::ChunkQuery;
+use tokio::task::spawn_blocking;
+
+use super::client::Request;
+use super::{Client, Progress, TransferError};
+
+/// All of the agent's downloads. They share one progress, since jobs share what they wait for.
+#[derive(Clone)]
+pub struct Downloads {
+    client: Client,
+    pub progress: Progress,
+    /// Its reference count is the number of downloads in progress, plus one.
+    active: Arc<Arc<()>>,
+}
+
+/// The source of one manifest and its chunks. It counts as a download in progress.
+pub struct Given {
+    downloads: Downloads,
+    path: String,
+    _active: Arc<()>,
+}
+
+impl Downloads {
+    pub fn new(client: Client) -> Self {
+        Self { client, progress: Progress::default(), active: Arc::default() }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        Arc::strong_count(&*self.active) > 1
+    }
+
+    pub fn given(&self, root: &Bundle) -> Given {
+        // The hash is the submitter's text.
+        let hash: String = root.sha256.chars().filter(char::is_ascii_hexdigit).collect();
+        Given {
+            downloads: self.clone(),
+            path: format!("given/{hash}"),
+            _active: Arc::clone(&self.active),
+        }
+    }
+}
+
+impl Given {
+    /// Also returns its stored form.
+    pub async fn manifest(&self) -> Result<(Arc<Manifest>, Bytes), TransferError> {
+        let stored = self.downloads.client.send(&Request::get(self.path.clone())).await?;
+        let decoded =
+            spawn_blocking(move || Manifest::decode(&stored).map(|it| (it.into(), stored)));
+        Ok(decoded.await.map_err(|_| ContentError::Cancelled)??)
+    }
+
+    /// `source` is this, or a cache in front of it.
+    pub async fn run(
+        &self,
+        download: Download,
+        source: &impl ChunkSource<Error = TransferError>,
+    ) -> Result<(), TransferError> {
+        self.downloads.progress.add_total(download.bytes());
+        download.run(source).await.map(|_| ())
+    }
+}
+
+impl ChunkSource for Given {
+    type Error = TransferError;
+
+    async fn read(
+        &self,
+        chunks: &[ChunkId],
+        is_retry: bool,
+    ) -> Result<Vec<StoredChunk>, TransferError> {
+        let client = &self.downloads.client;
+        let query = ChunkQuery { chunks: chunks.to_vec(), verify: is_retry };
+        let _turn = client.turn().await;
+        let body = client.send(&Request::post(format!("{}/chunks", self.path), &query)).await?;
+        frames::decode(body).ok_or(TransferError::BadAnswer)
+    }
+
+    fn on_progress(&self, bytes: u64) {
+        self.downloads.progress.add_done(bytes);
+    }
+}

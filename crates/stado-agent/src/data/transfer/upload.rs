@@ -1,0 +1,87 @@
+//! Uploads what an attempt has written to one of its targets.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use stado_content::{
+    ChunkId, ChunkSink, ContentError, HashCache, Listing, Manifest, Split, StoredChunk, frames,
+    upload,
+};
+use stado_model::AttemptId;
+use stado_protocol::content::{ChunkQuery, Missing, SaveNumber, Target};
+use tokio::task::spawn_blocking;
+
+use super::client::Request;
+use super::{Client, Progress, TransferError};
+
+/// A chunk goes missing only if the collector took it meanwhile, or the store was changed.
+const MAX_ROUNDS: u32 = 3;
+
+#[derive(Clone)]
+pub struct Uploader {
+    client: Client,
+    path: String,
+    progress: Progress,
+}
+
+impl Uploader {
+    pub fn new(client: Client, attempt: AttemptId, target: Target, progress: Progress) -> Self {
+        Self { client, path: format!("attempts/{attempt}/{target}"), progress }
+    }
+
+    /// Uploads the files, and stores the manifest that `manifest_of` makes of them. If that gives
+    /// none, nothing is stored and this returns `None`.
+    pub async fn save<F: Future<Output = Option<Manifest>>>(
+        &self,
+        listing: Listing,
+        mut cache: HashCache,
+        number: SaveNumber,
+        mut manifest_of: impl FnMut(&Split) -> F,
+    ) -> Result<Option<(Split, Arc<Manifest>)>, TransferError> {
+        let listing = Arc::new(listing);
+        for _ in 0..MAX_ROUNDS {
+            let split = upload(listing.clone(), cache, self).await?;
+            let Some(manifest) = manifest_of(&split).await.map(Arc::new) else { return Ok(None) };
+            if self.commit(encode(manifest.clone()).await?, number).await?.is_empty() {
+                return Ok(Some((split, manifest)));
+            }
+            cache = split.cache;
+        }
+        Err(TransferError::NotKept)
+    }
+
+    /// Returns the chunks that keep the manifest from being stored.
+    pub async fn commit(
+        &self,
+        manifest: Bytes,
+        SaveNumber { number }: SaveNumber,
+    ) -> Result<Vec<ChunkId>, TransferError> {
+        let request =
+            Request::put(format!("{}/manifest?number={number}", self.path), vec![manifest]);
+        Ok(self.client.json::<Missing>(&request).await?.missing)
+    }
+}
+
+async fn encode(manifest: Arc<Manifest>) -> Result<Bytes, ContentError> {
+    spawn_blocking(move || manifest.encode()).await.map_err(|_| ContentError::Cancelled)?
+}
+
+impl ChunkSink for Uploader {
+    type Error = TransferError;
+
+    async fn missing(&self, chunks: &[ChunkId]) -> Result<Vec<ChunkId>, TransferError> {
+        let query = ChunkQuery { chunks: chunks.to_vec(), verify: false };
+        let request = Request::post(format!("{}/missing", self.path), &query);
+        Ok(self.client.json::<Missing>(&request).await?.missing)
+    }
+
+    async fn put(&self, chunks: &[StoredChunk]) -> Result<(), TransferError> {
+        let request = Request::put(format!("{}/chunks", self.path), frames::encode(chunks));
+        let _turn = self.client.turn().await;
+        self.client.send(&request).await.map(|_| ())
+    }
+
+    fn on_progress(&self, bytes: u64) {
+        self.progress.add_done(bytes);
+    }
+}

@@ -1,0 +1,123 @@
+//! The requests that move files. Bodies of chunks and manifests are in `stado-content`'s formats.
+//!
+//! An agent sends the token of its link to these routes below [`AGENT_PATH`]:
+//!
+//! ```text
+//! GET  given/{sha256}                        a manifest that one of its attempts was given
+//! POST given/{sha256}/chunks                 ChunkQuery -> the chunks
+//! POST attempts/{attempt}/{target}/missing   ChunkQuery -> Missing
+//! PUT  attempts/{attempt}/{target}/chunks    the chunks
+//! PUT  attempts/{attempt}/{target}/manifest  a manifest, with SaveNumber -> Missing
+//! ```
+
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use stado_model::{AttemptId, ChunkId};
+
+pub const AGENT_PATH: &str = "/v1/agent/content";
+/// In each response to an agent: how many requests with chunks it may have in flight. The
+/// coordinator keeps each in memory, so this falls as more agents transfer at once.
+pub const CONCURRENCY_HEADER: &str = "stado-concurrency";
+pub const MAX_CONCURRENCY: usize = 8;
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct ChunkQuery {
+    pub chunks: Vec<ChunkId>,
+    /// In a read: check each against its hash first, and leave out those that are damaged.
+    #[serde(default)]
+    pub verify: bool,
+}
+
+/// The chunks that must be sent. A manifest is stored only if there are none.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Missing {
+    pub missing: Vec<ChunkId>,
+}
+
+/// Groups the requests of one upload. Its chunks are kept for a day, or until its manifest is stored.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct UploadId {
+    /// A random name, of up to 64 letters and digits.
+    pub upload: String,
+}
+
+/// Orders an attempt's saves to one target, since a request that was given up may arrive late.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct SaveNumber {
+    pub number: u32,
+}
+
+impl SaveNumber {
+    /// The save after the job has ended.
+    pub const LAST: Self = Self { number: u32::MAX };
+}
+
+/// What an attempt uploads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Target {
+    Outputs,
+    Checkpoint,
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Outputs => f.write_str("outputs"),
+            Self::Checkpoint => f.write_str("checkpoint"),
+        }
+    }
+}
+
+impl TryFrom<String> for Target {
+    type Error = UnknownContent;
+
+    fn try_from(text: String) -> Result<Self, UnknownContent> {
+        match text.as_str() {
+            "outputs" => Ok(Self::Outputs),
+            "checkpoint" => Ok(Self::Checkpoint),
+            _ => Err(UnknownContent),
+        }
+    }
+}
+
+/// Stored files that a user can download.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum ContentId {
+    Outputs(AttemptId),
+    /// A job's checkpoint, by the attempt that saved it and the hash that its status gives.
+    Checkpoint(AttemptId, String),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("write outputs:ATTEMPT or checkpoint:ATTEMPT:SHA256")]
+pub struct UnknownContent;
+
+impl fmt::Display for ContentId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Outputs(attempt) => write!(f, "outputs:{attempt}"),
+            Self::Checkpoint(attempt, sha256) => write!(f, "checkpoint:{attempt}:{sha256}"),
+        }
+    }
+}
+
+impl TryFrom<String> for ContentId {
+    type Error = UnknownContent;
+
+    fn try_from(text: String) -> Result<Self, UnknownContent> {
+        match text.split(':').collect::<Vec<_>>()[..] {
+            ["outputs", attempt] => Ok(Self::Outputs(parse(attempt)?)),
+            ["checkpoint", attempt, sha256] => Ok(Self::Checkpoint(parse(attempt)?, sha256.into())),
+            _ => Err(UnknownContent),
+        }
+    }
+}
+
+fn parse<T: FromStr>(text: &str) -> Result<T, UnknownContent> {
+    text.parse().map_err(|_| UnknownContent)
+}
