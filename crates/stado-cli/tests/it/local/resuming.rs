@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use serde_json::json;
+use stado_client::{Client, routes};
 use stado_model::{Command, JobSpec};
 
 use super::sweeps::columns;
