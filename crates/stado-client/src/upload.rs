@@ -94,9 +94,8 @@ impl Session {
     async fn put<T: serde::de::DeserializeOwned>(&self, path: &str, pieces: &[Bytes]) -> Result<T> {
         let put = |client: Client| async move {
             let length: usize = pieces.iter().map(Bytes::len).sum();
-            let body = reqwest::Body::wrap_stream(stream::iter(
-                pieces.to_vec().into_iter().map(io::Result::Ok),
-            ));
+            let pieces = Vec::from_iter(pieces.iter().cloned().map(io::Result::Ok));
+            let body = reqwest::Body::wrap_stream(stream::iter(pieces));
             let request =
                 client.request(Method::PUT, &format!("/v1/{path}"), None).timeout(TIMEOUT);
             client.json(request.header(CONTENT_LENGTH, length).body(body)).await

@@ -2,7 +2,6 @@
 //!
 //! Its only secret is the token of that one worker, and it is safe to run again.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use stado_core::descriptor::Boots;
@@ -13,10 +12,6 @@ const MACHINE: &str = include_str!("startup/machine.sh");
 const HOST: &str = include_str!("startup/host.sh");
 const BOOT: &str = include_str!("startup/boot.sh");
 const UNIT: &str = include_str!("startup/unit.sh");
-
-/// Where a tunnel listens on a machine's loopback. There are several because an SSH connection
-/// that hung keeps its port, and because deployments can share a host.
-pub const TUNNEL_PORTS: RangeInclusive<u16> = 7431..=7438;
 
 /// Where the agent of a rented machine lives. Only root may enter it.
 pub const MACHINE_FOLDER: &str = "/var/lib/stado";
@@ -145,7 +140,7 @@ fn public_addresses(own: String, route: &Route) -> Vec<String> {
 }
 
 fn tunnel_addresses() -> Vec<String> {
-    TUNNEL_PORTS.map(|port| format!("127.0.0.1:{port}")).collect()
+    Enrolment::TUNNEL_PORTS.map(|port| format!("127.0.0.1:{port}")).collect()
 }
 
 fn quote(text: &str) -> String {

@@ -1,5 +1,7 @@
 //! The settings that the startup script leaves for the agent.
 
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 
 /// How the agent of a rented machine or registered host reaches the coordinator.
@@ -43,6 +45,19 @@ impl Enrolment {
     pub const ACCOUNT_VARIABLE: &str = "STADO_WORKER_ACCOUNT";
     /// The name in the coordinator's certificate, whatever its address.
     pub const SERVER_NAME: &str = "stado-coordinator";
+    /// Where a tunnel listens on a machine's loopback. There are several because an SSH connection
+    /// that hung keeps its port, and because deployments can share a host.
+    pub const TUNNEL_PORTS: RangeInclusive<u16> = 7431..=7438;
+
+    /// Where the data connections of the tunnel at `port` listen, once it has any. No two tunnels
+    /// share one, and a port that is no tunnel's has none.
+    pub fn data_ports(port: u16) -> Vec<u16> {
+        if !Self::TUNNEL_PORTS.contains(&port) {
+            return Vec::new();
+        }
+        let step = Self::TUNNEL_PORTS.len() as u16;
+        (1..=4).map(|number| port + number * step).collect()
+    }
 
     /// The shell line that ends the machine's billing. If it has results, the line that keeps its
     /// disk is preferred.

@@ -4,15 +4,16 @@ use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::Duration;
 
-use russh::Channel;
 use russh::client::{self, ChannelOpenHandle, Handle, Msg, Session};
 use russh::keys::{PrivateKeyWithHashAlg, PublicKeyOrCertificate};
+use russh::{Channel, Preferred, cipher};
 use stado_core::gpu_cloud::SshAddress;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::io::{InspectReader, InspectWriter};
 
 use crate::{Key, PublicKey, Result, ShellOutput, SshError};
 
@@ -25,6 +26,17 @@ const NEW_KEY_TRIES: u32 = 5;
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_OUTPUT_BYTES: usize = 16 << 10;
+/// What the machine may send on a channel in one round trip; the library renews it when half is
+/// used. It costs no memory, since the socket is not read while a channel's short queue is full.
+const WINDOW_BYTES: u32 = 16 << 20;
+/// OpenSSH is several times faster with the first than with the library's default.
+const CIPHERS: &[cipher::Name] = &[
+    cipher::AES_256_GCM,
+    cipher::CHACHA20_POLY1305,
+    cipher::AES_256_CTR,
+    cipher::AES_192_CTR,
+    cipher::AES_128_CTR,
+];
 
 /// A forwarded connection.
 pub trait Pipe: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -39,6 +51,7 @@ pub enum Login {
 }
 
 /// The host keys to accept.
+#[derive(Clone)]
 pub enum Trust {
     /// For a connection that carries nothing but TLS with a pinned certificate.
     Anyone,
@@ -49,6 +62,7 @@ pub enum Trust {
 pub struct Connection {
     pub(crate) handle: Handle<ClientHandler>,
     incoming: mpsc::Receiver<Box<dyn Pipe>>,
+    traffic: watch::Receiver<u64>,
     _socket: Socket,
 }
 
@@ -124,26 +138,31 @@ impl Connection {
             let tcp = connect(address).await?.into_std()?;
             tcp.set_nodelay(true)?;
             let socket = Socket(tcp.try_clone()?);
-            let config =
-                client::Config { keepalive_interval: Some(KEEPALIVE), ..Default::default() };
+            let config = client::Config {
+                keepalive_interval: Some(KEEPALIVE),
+                window_size: WINDOW_BYTES,
+                preferred: Preferred { cipher: CIPHERS.into(), ..Preferred::DEFAULT },
+                ..Default::default()
+            };
+            let (total, traffic) = watch::channel(0);
+            let stream = counted(TcpStream::from_std(tcp)?, total);
             let (sender, incoming) = mpsc::channel(16);
             let server = ClientHandler { trust, incoming: sender };
-            let mut handle =
-                client::connect_stream(Arc::new(config), TcpStream::from_std(tcp)?, server).await?;
+            let mut handle = client::connect_stream(Arc::new(config), stream, server).await?;
             log_in(&mut handle, &address.user, login).await?;
-            Ok(Self { handle, incoming, _socket: socket })
+            Ok(Self { handle, incoming, traffic, _socket: socket })
         })
         .await
     }
 
-    /// Listens on the machine's loopback, at the first of `ports` that is free. An earlier
-    /// connection that hung keeps its port until the server notices.
-    pub async fn listen(&self, ports: impl IntoIterator<Item = u16>) -> Result<()> {
+    /// Listens on the machine's loopback, at the first of `ports` that is free, and returns it. An
+    /// earlier connection that hung keeps its port until the server notices.
+    pub async fn listen(&self, ports: impl IntoIterator<Item = u16>) -> Result<u16> {
         for port in ports {
             let request = async { Ok(self.handle.tcpip_forward("127.0.0.1", port.into()).await) };
             match with_timeout(request).await? {
                 Err(russh::Error::RequestDenied) => {}
-                answer => return Ok(answer.map(|_| ())?),
+                answer => return Ok(answer.map(|_| port)?),
             }
         }
         Err(SshError::ForwardRefused)
@@ -152,6 +171,16 @@ impl Connection {
     /// The next connection to the port that it [listens](Self::listen) on; none once it has ended.
     pub async fn accept(&mut self) -> Option<Box<dyn Pipe>> {
         self.incoming.recv().await
+    }
+
+    /// Completes once it has sent and received this many bytes in all.
+    pub fn has_carried(&self, bytes: u64) -> impl Future<Output = ()> + use<> {
+        let mut traffic = self.traffic.clone();
+        async move {
+            if traffic.wait_for(|total| *total >= bytes).await.is_err() {
+                std::future::pending().await
+            }
+        }
     }
 
     /// Completes within a second after the connection has ended.
@@ -206,6 +235,11 @@ impl Connection {
         })
         .await
     }
+}
+
+fn counted(stream: TcpStream, total: watch::Sender<u64>) -> impl Pipe {
+    let count = move |bytes: &[u8]| total.send_modify(|total| *total += bytes.len() as u64);
+    InspectReader::new(InspectWriter::new(stream, count.clone()), count)
 }
 
 async fn log_in(handle: &mut Handle<ClientHandler>, user: &str, login: &Login) -> Result<()> {

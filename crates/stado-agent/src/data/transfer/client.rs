@@ -21,6 +21,7 @@ use tokio::time::sleep;
 use tokio_rustls::rustls::ClientConfig;
 
 use super::TransferError;
+use super::data_ports::DataPorts;
 
 /// It doubles each time that it passes, so that a slow network still gets a request through.
 const FIRST_TIMEOUT: Duration = Duration::from_mins(2);
@@ -49,6 +50,7 @@ struct State {
 
 struct Session {
     http: reqwest::Client,
+    data_ports: DataPorts,
     base_url: String,
     token: String,
 }
@@ -96,20 +98,30 @@ impl Default for Client {
 impl Client {
     pub fn connect(&self, peer: &Peer, token: String) -> reqwest::Result<()> {
         let builder =
-            reqwest::Client::builder().no_proxy().http1_only().connect_timeout(CONNECT_TIMEOUT);
-        let (builder, scheme) = match peer {
-            Peer::Socket(path) => (builder.unix_socket(path.as_path()).tls_certs_only([]), "http"),
+            || reqwest::Client::builder().no_proxy().http1_only().connect_timeout(CONNECT_TIMEOUT);
+        let mut data_ports = Vec::new();
+        let (http, scheme) = match peer {
+            Peer::Socket(path) => {
+                (builder().unix_socket(path.as_path()).tls_certs_only([]).build()?, "http")
+            }
             Peer::Tls(address, tls) => {
-                let builder = builder.resolve(Enrolment::SERVER_NAME, *address);
-                (builder.tls_backend_preconfigured(ClientConfig::clone(tls)), "https")
+                let at_port = |port| {
+                    builder()
+                        .resolve(Enrolment::SERVER_NAME, SocketAddr::new(address.ip(), port))
+                        .tls_backend_preconfigured(ClientConfig::clone(tls))
+                        .build()
+                };
+                if address.ip().is_loopback() {
+                    for port in Enrolment::data_ports(address.port()) {
+                        data_ports.push(at_port(port)?);
+                    }
+                }
+                (at_port(address.port())?, "https")
             }
         };
         let base_url = format!("{scheme}://{}{AGENT_PATH}", Enrolment::SERVER_NAME);
-        self.0.session.send_replace(Some(Arc::new(Session {
-            http: builder.build()?,
-            base_url,
-            token,
-        })));
+        let session = Session { http, data_ports: DataPorts::new(data_ports), base_url, token };
+        self.0.session.send_replace(Some(Arc::new(session)));
         Ok(())
     }
 
@@ -139,7 +151,7 @@ impl Client {
             let session = sessions.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
             let Some(session) = session else { continue };
             let answer = tokio::select! {
-                answer = self.exchange(session.build(request).timeout(timeout)) => answer,
+                answer = self.exchange(&session, request, timeout) => answer,
                 // The connection may hang as the link did.
                 _ = sessions.changed() => continue,
             };
@@ -153,7 +165,12 @@ impl Client {
         }
     }
 
-    async fn exchange(&self, request: RequestBuilder) -> Result<Bytes, Failure> {
+    async fn exchange(
+        &self,
+        session: &Session,
+        request: &Request,
+        timeout: Duration,
+    ) -> Result<Bytes, Failure> {
         let failed = |error: reqwest::Error| {
             tracing::debug!("a request for files failed: {error}");
             if error.is_timeout() && !error.is_connect() {
@@ -162,7 +179,12 @@ impl Client {
                 Failure::Other
             }
         };
-        let response = request.send().await.map_err(failed)?;
+        let build = |http: &reqwest::Client| session.build(http, request).timeout(timeout);
+        let (response, _in_flight) = match session.data_ports.send(build).await {
+            Some((response, in_flight)) => (response, Some(in_flight)),
+            None => (build(&session.http).send().await, None),
+        };
+        let response = response.map_err(failed)?;
         let concurrency = response.headers().get(CONCURRENCY_HEADER);
         if let Some(concurrency) = concurrency.and_then(|it| it.to_str().ok()?.parse::<u32>().ok())
         {
@@ -192,9 +214,13 @@ impl Client {
 }
 
 impl Session {
-    fn build(&self, Request { method, path, body, is_json }: &Request) -> RequestBuilder {
+    fn build(
+        &self,
+        http: &reqwest::Client,
+        Request { method, path, body, is_json }: &Request,
+    ) -> RequestBuilder {
         let url = format!("{}/{path}", self.base_url);
-        let mut request = self.http.request(method.clone(), url).bearer_auth(&self.token);
+        let mut request = http.request(method.clone(), url).bearer_auth(&self.token);
         if *is_json {
             request = request.header(CONTENT_TYPE, "application/json");
         }

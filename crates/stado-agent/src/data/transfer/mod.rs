@@ -1,6 +1,7 @@
 //! Moves files between this machine and the coordinator, over HTTP beside the link.
 
 mod client;
+mod data_ports;
 mod download;
 mod upload;
 
