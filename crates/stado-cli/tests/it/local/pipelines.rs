@@ -238,3 +238,19 @@ fn stages_share_one_upload_of_the_working_folder_which_has_none_of_their_inputs(
     assert_eq!(run.stdout, "job.toml\ninput\njob.toml\n");
     assert_eq!(run.stderr.matches("finds large only as $STADO_INPUT_DIR/a").count(), 1);
 }
+
+#[test]
+fn the_example_passes_results_from_stage_to_stage_across_restarts() {
+    let stado = local();
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/pipeline/job.toml");
+    stado.run(&["submit", "-f", file]).success();
+    for stage in ["b1", "b2"] {
+        stado.run(&["wait", stage]).success();
+        stado.run(&["coordinator", "stop"]).success();
+    }
+    stado.run(&["wait", "b3", "--pipeline"]).success();
+    assert_contains(&logs(&stado, "b3"), "run 4 is the best of 4");
+    stado.run(&["results", "b3", "best"]).success();
+    let metrics: Value = serde_json::from_str(&read(&stado, "best/metrics.json")).unwrap();
+    assert!(metrics["accuracy"].as_f64().unwrap() > 0.9, "{metrics}");
+}
