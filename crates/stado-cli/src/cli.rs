@@ -8,7 +8,8 @@ use stado_model::Target;
 use crate::commands::{
     agent, azure, billing, cancel, capabilities, completions, config, coordinator, cost,
     credentials, dashboard, demo, doctor, fleet, instances, logs, market, offers, overview, queue,
-    quota, reference, rerun, resources, results, run, setup, ssh, status, token, update, wait,
+    quota, reference, rerun, resources, results, run, setup, ssh, status, token, update, volume,
+    wait,
 };
 use crate::context::Context;
 use crate::failure::refused;
@@ -48,6 +49,9 @@ pub enum Command {
     },
     /// Fetch the files that a job or batch wrote
     Results(results::Command),
+    /// Keep files between jobs, on any provider, in folders that --mount PATH=volume:NAME gives them
+    #[command(subcommand)]
+    Volume(volume::Command),
     /// Wait for a job or batch to end; exits 0 only if all succeeded
     Wait {
         /// A batch, such as b7, or a job, such as b7.0
@@ -171,6 +175,7 @@ impl Command {
             Self::Cost(command) => command.run(context).await,
             Self::Logs { id, follow } => interruptible(logs::logs(context, id, follow)).await,
             Self::Results(command) => interruptible(command.run(context)).await,
+            Self::Volume(command) => interruptible(command.run(context)).await,
             Self::Cancel { id, pipeline: false } => cancel::cancel(context, id).await,
             Self::Cancel { id, pipeline: true } => cancel::cancel_pipeline(context, id).await,
             Self::Update(command) => command.run(context).await,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use reqwest::Method;
 use serde::de::DeserializeOwned;
-use stado_model::{MarketOrder, Preview, Target, Update};
+use stado_model::{MarketOrder, Preview, Target, Update, Volume};
 use stado_protocol::content::{ChunkQuery, Missing};
 use stado_protocol::exec::{ExecInfo, ExecRequest};
 use stado_protocol::{
@@ -19,6 +19,7 @@ use stado_protocol::{
     Partial, PipelineRequest, ProviderQuery, QueueRequest, QuotaChange, QuotaIncrease, QuotaReport,
     REVISION_TIMEOUT, ReleaseRequest, Releasing, RerunRequest, Resources, ResultNotes, SpendReport,
     Status, SubmitRequest, Submitted, TokenBudget, TokenList, TokenMade, TokenRequest,
+    VolumeAddition, VolumeList,
 };
 
 use crate::transport::{CallResult, parse_json};
@@ -38,6 +39,10 @@ pub const SET_QUEUE: Route<QueueRequest, ()> = command(Method::PUT, "queue");
 pub const MISSING_CHUNKS: Route<ChunkQuery, Missing> = write(Method::POST, "chunks/missing");
 /// Whether a manifest is stored with all its chunks.
 pub const CHECK_MANIFEST: Route<(), bool> = write(Method::POST, "manifests/{}/check");
+pub const VOLUMES: Route<(), VolumeList> = read("volumes");
+pub const VOLUME: Route<(), Volume> = read("volumes/{}");
+pub const ADD_TO_VOLUME: Route<VolumeAddition, Volume> = write(Method::POST, "volumes/{}");
+pub const DELETE_VOLUME: Route<(), ()> = command(Method::DELETE, "volumes/{}");
 /// The status with only the jobs that return large results or cannot save their checkpoint.
 pub const NOTABLE: Route<(), Status> = read("status/{}/notable");
 /// What the first `limit` jobs left behind, or all of them.

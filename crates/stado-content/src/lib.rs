@@ -45,7 +45,9 @@ pub use hash_cache::HashCache;
 pub use input::{InvalidInputName, check_input_name, list_input};
 pub use listing::Listing;
 pub use local_chunks::LocalChunks;
-pub use manifest::{Builder, Entry, Kind, Links, Manifest, Summary, is_inner_link};
+pub use manifest::{
+    Builder, Conflict, Entry, Kind, Links, Manifest, Merge, Summary, Tree, is_inner_link,
+};
 pub use notice::Notice;
 pub use outputs::{Output, Source, Unreadable};
 pub use patterns::{Discard, Include, PatternError};

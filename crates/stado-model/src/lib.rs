@@ -39,6 +39,7 @@ mod storage;
 #[cfg(test)]
 mod stored;
 mod user;
+mod volume;
 mod workload;
 
 pub use activity::{Activity, GpuUse, Stage, Transfer};
@@ -70,4 +71,5 @@ pub use spending::{BudgetDeadline, Budgets};
 pub use stado_spec::*;
 pub use storage::{Bucket, Storage};
 pub use user::{Role, User};
+pub use volume::{AttemptMount, Volume, VolumeVersion};
 pub use workload::WorkloadId;

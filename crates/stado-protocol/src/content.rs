@@ -5,6 +5,7 @@
 //! ```text
 //! GET  given/{sha256}                        a manifest that one of its attempts was given
 //! POST given/{sha256}/chunks                 ChunkQuery -> the chunks
+//! POST attempts/{attempt}/{target}/open      -> OpenedMount, for a mount of a writable source
 //! POST attempts/{attempt}/{target}/missing   ChunkQuery -> Missing
 //! PUT  attempts/{attempt}/{target}/chunks    the chunks
 //! PUT  attempts/{attempt}/{target}/manifest  a manifest, with SaveNumber -> Missing
@@ -15,7 +16,7 @@ use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stado_model::{AttemptId, ChunkId};
+use stado_model::{AttemptId, Bundle, ChunkId, VolumeName};
 
 pub const AGENT_PATH: &str = "/v1/agent/content";
 /// In each response to an agent: how many requests with chunks it may have in flight. The
@@ -61,6 +62,15 @@ impl SaveNumber {
 pub enum Target {
     Outputs,
     Checkpoint,
+    /// Its copy of a volume, by the position of the mount in the job's spec.
+    Mount(u32),
+}
+
+/// What an attempt starts with in a mount.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct OpenedMount {
+    pub content: Bundle,
+    pub is_writable: bool,
 }
 
 impl fmt::Display for Target {
@@ -68,6 +78,7 @@ impl fmt::Display for Target {
         match self {
             Self::Outputs => f.write_str("outputs"),
             Self::Checkpoint => f.write_str("checkpoint"),
+            Self::Mount(position) => write!(f, "mount-{position}"),
         }
     }
 }
@@ -79,7 +90,7 @@ impl TryFrom<String> for Target {
         match text.as_str() {
             "outputs" => Ok(Self::Outputs),
             "checkpoint" => Ok(Self::Checkpoint),
-            _ => Err(UnknownContent),
+            _ => parse(text.strip_prefix("mount-").ok_or(UnknownContent)?).map(Self::Mount),
         }
     }
 }
@@ -91,10 +102,12 @@ pub enum ContentId {
     Outputs(AttemptId),
     /// A job's checkpoint, by the attempt that saved it and the hash that its status gives.
     Checkpoint(AttemptId, String),
+    /// A version of a volume, by its hash.
+    Volume(VolumeName, String),
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("write outputs:ATTEMPT or checkpoint:ATTEMPT:SHA256")]
+#[error("write outputs:ATTEMPT, checkpoint:ATTEMPT:SHA256 or volume:NAME:SHA256")]
 pub struct UnknownContent;
 
 impl fmt::Display for ContentId {
@@ -102,6 +115,7 @@ impl fmt::Display for ContentId {
         match self {
             Self::Outputs(attempt) => write!(f, "outputs:{attempt}"),
             Self::Checkpoint(attempt, sha256) => write!(f, "checkpoint:{attempt}:{sha256}"),
+            Self::Volume(name, sha256) => write!(f, "volume:{name}:{sha256}"),
         }
     }
 }
@@ -113,6 +127,7 @@ impl TryFrom<String> for ContentId {
         match text.split(':').collect::<Vec<_>>()[..] {
             ["outputs", attempt] => Ok(Self::Outputs(parse(attempt)?)),
             ["checkpoint", attempt, sha256] => Ok(Self::Checkpoint(parse(attempt)?, sha256.into())),
+            ["volume", name, sha256] => Ok(Self::Volume(parse(name)?, sha256.into())),
             _ => Err(UnknownContent),
         }
     }

@@ -5,6 +5,7 @@
 
 pub mod content;
 pub mod exec;
+pub mod layers;
 pub mod link;
 
 mod common;
@@ -25,6 +26,7 @@ mod spend;
 mod tests;
 mod transfer;
 mod users;
+mod volumes;
 
 pub use common::*;
 pub use cost::*;
@@ -43,3 +45,4 @@ pub use spend::*;
 pub use stado_model::{FleetRequest, ReleaseRequest, StrayMachine};
 pub use transfer::*;
 pub use users::*;
+pub use volumes::*;

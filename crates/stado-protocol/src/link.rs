@@ -17,7 +17,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use stado_model::{
     Activity, AgentInfo, AttemptId, BatchId, BatchSpec, BudgetDeadline, Bundle, Capacity, Command,
-    Login, Report, Row, SecretValues, Transfer, WorkdirSource,
+    Login, Mount, Report, Row, SecretValues, Transfer, WorkdirSource,
 };
 
 pub const VERSION: u32 = 3;
@@ -167,6 +167,7 @@ pub struct AgentJob {
     pub bundle: Option<Bundle>,
     pub source: Option<WorkdirSource>,
     pub inputs: BTreeMap<String, Bundle>,
+    pub mounts: Vec<Mount>,
     pub setup: Option<String>,
     pub shell: Option<String>,
     pub checkpoint: Option<String>,
@@ -189,6 +190,7 @@ impl From<BatchSpec> for AgentJob {
             bundle: job.bundle,
             source: job.source,
             inputs: job.inputs,
+            mounts: job.mounts,
             setup: job.setup,
             shell: job.shell,
             checkpoint: job.checkpoint,

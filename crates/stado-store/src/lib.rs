@@ -10,6 +10,7 @@ mod lease;
 mod objects;
 mod read;
 mod rows;
+mod volumes;
 mod write;
 
 pub use database::{Durability, Store};

@@ -14,8 +14,9 @@ use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use super::Agent;
+use crate::data::mounts::Mounts;
 use crate::data::results::summary::size_of;
-use crate::data::transfer::{Client, Downloads};
+use crate::data::transfer::Downloads;
 use crate::data::workdir::Workdir;
 use crate::data::{AgentDir, AttemptDir, Guard, Log, RecordEntry, Scratch};
 use crate::error::AgentError;
@@ -98,6 +99,12 @@ impl Agent<'_> {
             client: self.client.clone(),
             downloads: self.downloads.clone(),
             fetches: TaskTracker::new(),
+            mounts: Mounts::new(
+                id,
+                self.client.clone(),
+                self.cache.clone(),
+                self.mount_points.clone(),
+            ),
             temp_dirs: self.temp_dirs.clone(),
             exec_script: Default::default(),
         };
@@ -177,6 +184,7 @@ impl Agent<'_> {
                 self.keep_results(&files, manifest);
             }
             if self.prefetch_queue.is_empty()
+                || files.unsaved_mounts.exists()
                 || self.dir_pool.put(id.job.batch, &files, &self.scratch).is_err()
             {
                 self.scratch.rename_and_delete(&files.root);
@@ -215,10 +223,9 @@ pub async fn recover(
     dir: &AgentDir,
     scratch: &Scratch,
     runtime: &dyn Runtime,
-    client: Client,
+    mut pending_uploads: PendingUploads,
 ) -> Result<PendingUploads, AgentError> {
     let entries = fs::read_dir(&dir.attempts).map_err(AgentError::file(&dir.attempts))?.flatten();
-    let mut pending_uploads = PendingUploads::new(client);
     let mut unfinished = Vec::new();
     let mut handles = Vec::new();
     for id in entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {

@@ -24,6 +24,7 @@ use self::prefetch::PrefetchQueue;
 pub use self::shutdown::run;
 use crate::boot::{HostKind, PythonInstall};
 use crate::data::cache::Cache;
+use crate::data::mounts::MountPoints;
 use crate::data::transfer::{Client, Downloads};
 use crate::data::workdir::Workdirs;
 use crate::data::{AgentDir, DirPool, Scratch, TempDirs};
@@ -56,6 +57,7 @@ struct Agent<'a> {
     downloads: Downloads,
     cache: Cache,
     workdirs: Workdirs,
+    mount_points: MountPoints,
     /// The logs and results that the coordinator has not acknowledged yet.
     pending_uploads: PendingUploads,
     running: HashMap<AttemptId, RunningAttempt>,
@@ -99,7 +101,8 @@ impl<'a> Agent<'a> {
         let client = Client::default();
         let downloads = Downloads::new(client.clone());
         let cache = Cache::new(dir, scratch.clone(), downloads.clone());
-        let pending_uploads = recover(dir, &scratch, &*runtime, client.clone()).await?;
+        let pending_uploads = PendingUploads::new(client.clone(), cache.clone());
+        let pending_uploads = recover(dir, &scratch, &*runtime, pending_uploads).await?;
         let has_run_jobs = pending_uploads.has_results();
         let gpus = Gpus::watch(children.clone(), endpoint.enrolment.as_ref(), has_run_jobs).await;
         let wake = Arc::<Notify>::default();
@@ -115,6 +118,10 @@ impl<'a> Agent<'a> {
             runtime,
             python,
             workdirs: Workdirs::new(dir, scratch.clone(), cache.clone()),
+            mount_points: MountPoints::new(
+                dir.root.join("mount-points.json"),
+                HostKind::is_rented(),
+            ),
             temp_dirs: TempDirs::new(dir.root.join("tmp"), scratch.clone()),
             client,
             downloads,
@@ -184,8 +191,7 @@ impl<'a> Agent<'a> {
 
     /// Logins matter only on a rented machine, and reading every process takes milliseconds.
     fn check_logins(&mut self) {
-        let is_rented = HostKind::current().is_some_and(|kind| kind != HostKind::Host);
-        if is_rented && self.logins_read_at.elapsed() >= LOGIN_CHECK_INTERVAL {
+        if HostKind::is_rented() && self.logins_read_at.elapsed() >= LOGIN_CHECK_INTERVAL {
             self.host.capacity.has_login = process::has_ssh_session();
             self.logins_read_at = Instant::now();
         }

@@ -39,6 +39,10 @@ impl HostKind {
             _ => None,
         }
     }
+
+    pub fn is_rented() -> bool {
+        Self::current().is_some_and(|kind| kind != Self::Host)
+    }
 }
 
 /// Changes the process's environment, so it must run before any other thread starts.

@@ -2,7 +2,7 @@
 //! the results that an older one left.
 //!
 //! ```text
-//! agent.lock, agent.key, enrolment.json, funding.json
+//! agent.lock, agent.key, enrolment.json, funding.json, mount-points.json
 //! attempts/b7.3.1/   until its result is stored: record, log, results, the job's folders
 //! cache/             the jobs' own, for as long as the machine lasts
 //! content/           until the disk runs short: the chunks of working folders, by hash
@@ -80,6 +80,7 @@ impl AgentDir {
             checkpoint: root.join("checkpoint"),
             last_checkpoint: root.join("last-checkpoint"),
             spooled_checkpoint: root.join("spooled-checkpoint"),
+            unsaved_mounts: root.join("mounts"),
             cache: self.cache.clone(),
             all_inputs: self.inputs.clone(),
             root,
@@ -132,6 +133,8 @@ pub struct AttemptDir {
     /// A checkpoint that is still to be sent when the job has ended: its files, or its new chunks.
     pub last_checkpoint: PathBuf,
     pub spooled_checkpoint: PathBuf,
+    /// The mounts that have changes left to save when the job has ended.
+    pub unsaved_mounts: PathBuf,
     /// The machine's cache, and the parent of every batch's inputs. All attempts share them.
     pub cache: PathBuf,
     pub all_inputs: PathBuf,
@@ -147,7 +150,9 @@ pub enum RecordEntry {
 
 impl AttemptDir {
     pub fn has_unsent_saves(&self) -> bool {
-        self.last_checkpoint.exists() || self.spooled_checkpoint.exists()
+        [&self.last_checkpoint, &self.spooled_checkpoint, &self.unsaved_mounts]
+            .iter()
+            .any(|it| it.exists())
     }
 
     /// The record is not synced, and a write may fail: at worst, the job runs again after a crash.

@@ -1,4 +1,5 @@
-//! Sends the files that an attempt left when it ended: its last checkpoint, then its results.
+//! Sends the files that an attempt left when it ended: its last checkpoint, the last changes to its
+//! mounts, then its results.
 
 use std::future::ready;
 use std::path::{Path, PathBuf};
@@ -9,8 +10,10 @@ use stado_model::{AttemptId, Outcome, Report};
 use stado_protocol::content::{SaveNumber, Target};
 
 use crate::data::AttemptDir;
+use crate::data::cache::Cache;
 use crate::data::checkpoint::Spool;
 use crate::data::error::{DataError, Result, blocking};
+use crate::data::mounts::send_unsaved;
 use crate::data::results::{SkipReason, summary};
 use crate::data::transfer::{Client, Progress, TransferError, Uploader};
 use crate::util::lock;
@@ -22,6 +25,7 @@ pub struct Delivery {
     pub attempt: AttemptId,
     pub files: AttemptDir,
     pub client: Client,
+    pub cache: Cache,
     pub progress: Progress,
     /// The latest `--discard` patterns, which may be more than those that the job ended under.
     pub discard: Discard,
@@ -40,13 +44,16 @@ impl Delivery {
             let results = self.list_results(&mut report).await?;
             Ok((self.list_checkpoint(&mut report).await?, results))
         };
-        let sent = match listed.await {
+        let results: Result<_> = match listed.await {
             Ok((checkpoint, results)) => {
                 self.send_checkpoint(checkpoint, &mut report).await;
-                self.send_results(results, &mut report).await
+                Ok(results)
             }
             Err(error) => Err(error),
         };
+        let (mounts, link) = (&self.files.unsaved_mounts, (&self.client, &self.progress));
+        send_unsaved(mounts, self.attempt, link, &self.cache, &mut report).await;
+        let sent = async { self.send_results(results?, &mut report).await }.await;
         match sent {
             Ok(results) => Delivered { report, results },
             Err(error) => Delivered {

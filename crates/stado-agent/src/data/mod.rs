@@ -8,6 +8,7 @@ mod dir_pool;
 pub mod error;
 mod inputs;
 mod log;
+pub mod mounts;
 mod redactor;
 pub mod results;
 mod scratch;

@@ -1,5 +1,6 @@
 //! Runs a job's or a setup's command to its end, in the job's runtime.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
@@ -13,6 +14,7 @@ use tokio::time::sleep;
 use super::{Control, Job};
 use crate::data::RecordEntry;
 use crate::data::checkpoint::{Exit, Saver};
+use crate::data::mounts::{Bind, Placement};
 use crate::environment::contains_any;
 use crate::runtime::{Launch, StartError};
 use crate::util::{lock, warn_if_unwritten};
@@ -30,12 +32,38 @@ pub(super) struct Executed {
     pub left_running: Vec<String>,
 }
 
+impl Executed {
+    fn not_started(outcome: Outcome) -> Self {
+        Self { outcome, exit: Exit::Failure, left_running: Vec::new() }
+    }
+}
+
 impl Job {
     /// A setup has no `saver`, since what it wrote would replace the job's checkpoint.
-    pub(super) async fn execute(&self, launch: &Launch, mut saver: Option<&mut Saver>) -> Executed {
+    pub(super) async fn execute(&self, launch: &Launch, saver: Option<&mut Saver>) -> Executed {
+        let home = launch.environment.get(OsStr::new("HOME")).map_or(Path::new("/"), Path::new);
+        let placed = tokio::select! {
+            biased;
+            placed = self.mounts.place(&launch.workdir, home, &self.log) => placed,
+            () = self.wait_for_stop() => Err(Outcome::Cancelled),
+        };
+        let (executed, placement) = match placed {
+            Ok(placement) => (self.run_to_end(launch, &placement.binds, saver).await, placement),
+            Err(outcome) => (Executed::not_started(outcome), Placement::default()),
+        };
+        self.mounts.remove(placement).await;
+        executed
+    }
+
+    async fn run_to_end(
+        &self,
+        launch: &Launch,
+        binds: &[Bind],
+        mut saver: Option<&mut Saver>,
+    ) -> Executed {
         let Self { log, order, .. } = self;
         let log_start = log.bytes();
-        let (mut execution, mut pipe) = match self.runtime.start(launch) {
+        let (mut execution, mut pipe) = match self.runtime.start(launch, binds) {
             Ok(started) => started,
             Err(error) => {
                 let outcome = if let StartError::Program { code, .. } = error {
@@ -44,7 +72,7 @@ impl Job {
                 } else {
                     Outcome::InfrastructureError(error.to_string())
                 };
-                return Executed { outcome, exit: Exit::Failure, left_running: Vec::new() };
+                return Executed::not_started(outcome);
             }
         };
         self.files.append_record(&RecordEntry::Started(execution.handle()));
@@ -62,6 +90,7 @@ impl Job {
             () = sleep(order.spec.timeout.unwrap_or(Duration::MAX)) => Outcome::TimedOut,
             // This comes before the copying, which a job that prints without a pause keeps busy.
             Some(never) = saving => match never {},
+            never = self.mounts.save_periodically(&self.runtime, log) => match never {},
             error = log.copy_from(&mut pipe) => error.into(),
             limit = log.stall(order.spec.stall_timeout) => Outcome::Stalled(limit),
             never = offer_ssh => never,

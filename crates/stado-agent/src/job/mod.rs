@@ -25,6 +25,7 @@ use crate::boot::PythonInstall;
 use crate::data::cache::Cache;
 use crate::data::checkpoint::{CheckpointDir, LastSave, Restore, Saver, Sender};
 use crate::data::error::{DataError, joined};
+use crate::data::mounts::Mounts;
 use crate::data::results::{
     CHECKPOINT_FOLDER, CheckpointFiles, Provenance, Sources, WrittenFiles, summary,
 };
@@ -70,6 +71,7 @@ pub struct Job {
     pub downloads: Downloads,
     /// The downloads that are the attempt's own.
     pub fetches: TaskTracker,
+    pub mounts: Mounts,
     pub temp_dirs: TempDirs,
     /// The script for `stado ssh`, once it has been written.
     pub exec_script: Mutex<Option<fs::File>>,
@@ -112,6 +114,11 @@ impl Job {
                 (self.report(outcome, sources).await, None)
             }
         };
+        match self.mounts.finish(&self.files).await {
+            Ok(warnings) => report.summary.warnings.extend(warnings),
+            Err(error) if report.outcome == Outcome::Exited(0) => report.outcome = error.into(),
+            Err(error) => report.summary.warnings.push(error.to_string()),
+        }
         if !self.order.gpus.is_empty() && *self.control.borrow() != Control::Abandon {
             self.gpus.refresh().await;
         }
@@ -142,6 +149,7 @@ impl Job {
                 Some(task) => Some(joined(task.await)?),
                 None => None,
             };
+            self.open_mounts().await?;
             let folder = self.workdir.take_folder(self.runs_in_template()).await?;
             let path = folder.workdir();
             let checkpoint_dir = match &self.order.spec.checkpoint {
@@ -155,11 +163,23 @@ impl Job {
             let environment = self.environment(&paths, &folder, &variables).map_err(failed)?;
             Ok(Ready { folder, tmp, checkpoint_dir, restored, environment })
         };
+        self.unless_stopped(ready).await
+    }
+
+    async fn unless_stopped<T>(
+        &self,
+        work: impl Future<Output = Result<T, DataError>>,
+    ) -> Result<T, Outcome> {
         tokio::select! {
             biased;
             () = self.wait_for_stop() => Err(Outcome::Cancelled),
-            ready = ready => ready.map_err(DataError::into),
+            done = work => done.map_err(DataError::into),
         }
+    }
+
+    async fn open_mounts(&self) -> Result<(), DataError> {
+        let _fetching = self.fetches.token();
+        self.mounts.open(&self.order.spec.mounts).await
     }
 
     fn start_restore(&self, root: Bundle) -> AbortOnDropHandle<Result<Restore, DataError>> {

@@ -59,6 +59,7 @@ impl Job {
         state: &mut SetupState,
         workdir: &Path,
     ) -> Result<Arc<SetupVariables>, Outcome> {
+        self.unless_stopped(self.open_mounts()).await?;
         let tmp = self.temp_dirs.take().map_err(DataError::io("make $TMPDIR"))?;
         let paths = Paths { workdir, tmp: &tmp.path, checkpoint: &self.files.checkpoint };
         let command = Command::Shell(self.order.spec.setup.clone().unwrap_or_default());
@@ -71,6 +72,8 @@ impl Job {
         let _ = fs::remove_file(&saved);
         match outcome {
             Outcome::Exited(0) => {
+                // The batch's other jobs then start with what the setup wrote to its mounts.
+                self.unless_stopped(self.mounts.save(None)).await?;
                 let variables = Arc::new(SetupVariables::diff(&launch.environment, &after));
                 // These values are never written to disk, so if a variable contains one, a
                 // restarted agent repeats the setup.

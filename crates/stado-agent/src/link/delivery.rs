@@ -14,6 +14,7 @@ use stado_protocol::link::{Received, SEGMENT_BYTES, Segment, Stream, ToCoordinat
 use tokio::task::{self, AbortHandle, JoinError, JoinSet};
 
 use crate::data::AttemptDir;
+use crate::data::cache::Cache;
 use crate::data::delivery::{Delivered, Delivery};
 use crate::data::error::DataError;
 use crate::data::transfer::{Client, Progress};
@@ -23,6 +24,7 @@ pub struct PendingUploads {
     /// Attempts take turns, so that one large log does not delay the others.
     last_served: Option<AttemptId>,
     client: Client,
+    cache: Cache,
     pub deliveries: JoinSet<Delivered>,
 }
 
@@ -51,8 +53,14 @@ enum DeliveryState {
 }
 
 impl PendingUploads {
-    pub fn new(client: Client) -> Self {
-        Self { attempts: BTreeMap::new(), last_served: None, client, deliveries: JoinSet::new() }
+    pub fn new(client: Client, cache: Cache) -> Self {
+        Self {
+            attempts: BTreeMap::new(),
+            last_served: None,
+            client,
+            cache,
+            deliveries: JoinSet::new(),
+        }
     }
 
     /// Adds an attempt that was started on this connection. Returns the length of its log, which
@@ -177,7 +185,14 @@ impl PendingUploads {
         } else {
             let progress = Progress::default();
             let (client, discard) = (self.client.clone(), upload.discard.clone());
-            let delivery = Delivery { attempt, files, client, progress: progress.clone(), discard };
+            let delivery = Delivery {
+                attempt,
+                files,
+                client,
+                cache: self.cache.clone(),
+                progress: progress.clone(),
+                discard,
+            };
             DeliveryState::Running(self.deliveries.spawn(delivery.run(report)), progress)
         };
     }

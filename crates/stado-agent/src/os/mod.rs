@@ -1,5 +1,6 @@
 //! Facts about the machine that come straight from the operating system.
 
+pub mod namespace;
 pub mod process;
 
 use std::fs;

@@ -16,6 +16,7 @@ use stado_model::{Command, Outcome};
 use tokio::net::unix::pipe::Receiver;
 
 pub use self::process::{Children, ProcessTree};
+use crate::data::mounts::Bind;
 use crate::environment::Environment;
 
 /// The runtime that this machine's jobs run in.
@@ -26,7 +27,11 @@ pub fn select(children: Children) -> Arc<dyn Runtime> {
 #[async_trait]
 pub trait Runtime: Send + Sync {
     /// Starts a command, and returns it with the pipe that it prints to.
-    fn start(&self, launch: &Launch) -> Result<(Box<dyn Execution>, Receiver), StartError>;
+    fn start(
+        &self,
+        launch: &Launch,
+        binds: &[Bind],
+    ) -> Result<(Box<dyn Execution>, Receiver), StartError>;
 
     /// The `sh` script by which `stado ssh` enters a job. It runs its arguments, or else a shell.
     fn exec_script(&self, workdir: &Path, environment: &Environment) -> Vec<u8>;

@@ -31,4 +31,5 @@ pub mod ssh;
 pub mod status;
 pub mod token;
 pub mod update;
+pub mod volume;
 pub mod wait;

@@ -8,7 +8,7 @@ use anyhow::Result;
 use stado_client::{Session, workdir};
 use stado_content::{ContentError, Listing, list_input, list_workdir};
 use stado_core::Size;
-use stado_model::{Bundle, JobSpec, WorkdirSource};
+use stado_model::{Bundle, JobSpec, Mount, WorkdirSource};
 
 use crate::context::Context;
 use crate::failure::refused;
@@ -82,7 +82,8 @@ pub struct Uploader<'a> {
     session: &'a Session,
     all: Vec<&'a Data>,
     excluded: Vec<PathBuf>,
-    workdirs: BTreeMap<PathBuf, (Bundle, Option<WorkdirSource>)>,
+    /// By folder, and by the paths in it that mounts cover.
+    workdirs: BTreeMap<(PathBuf, Vec<PathBuf>), (Bundle, Option<WorkdirSource>)>,
     uploads: BTreeMap<PathBuf, Bundle>,
 }
 
@@ -96,7 +97,8 @@ impl<'a> Uploader<'a> {
     /// Uploads `data`, and records the bundles in `spec`.
     pub async fn send(&mut self, data: &Data, spec: &mut JobSpec) -> Result<()> {
         if let Some((folder, limit)) = &data.workdir {
-            let (bundle, source) = self.workdir(folder, *limit).await?;
+            let (bundle, source) =
+                self.workdir(folder, *limit, covered_by_mounts(folder, spec)).await?;
             spec.bundle = Some(bundle);
             spec.source = source;
         }
@@ -120,15 +122,18 @@ impl<'a> Uploader<'a> {
         &mut self,
         folder: &Path,
         limit: Size,
+        mount_points: Vec<PathBuf>,
     ) -> Result<(Bundle, Option<WorkdirSource>)> {
-        if let Some(sent) = self.workdirs.get(&real_path(folder)) {
+        let key = (real_path(folder), mount_points.clone());
+        if let Some(sent) = self.workdirs.get(&key) {
             return Ok(sent.clone());
         }
         self.note_what_is_left_out(folder);
         let uploads = self.all.iter().flat_map(|data| &data.uploads).map(|(_, path)| path);
-        let excluded = uploads.chain(&self.excluded).cloned().collect();
+        let mut excluded: Vec<_> = uploads.chain(&self.excluded).cloned().collect();
+        excluded.extend(mount_points.iter().cloned());
         let sent = upload_workdir(self.session, folder.to_owned(), limit, excluded).await?;
-        self.workdirs.insert(real_path(folder), sent.clone());
+        self.workdirs.insert(key, sent.clone());
         Ok(sent)
     }
 
@@ -136,10 +141,8 @@ impl<'a> Uploader<'a> {
         if let Some(sent) = self.uploads.get(&real_path(path)) {
             return Ok(sent.clone());
         }
-        let root = path.to_owned();
-        let excluded = self.excluded.clone();
-        let listing = blocking(move || list_input(&root, &excluded)).await?;
-        let sent = upload(self.session, listing, &place.to_string(), path).await?;
+        let sent =
+            upload_input(self.session, path, self.excluded.clone(), &place.to_string()).await?;
         self.uploads.insert(real_path(path), sent.clone());
         Ok(sent)
     }
@@ -163,6 +166,25 @@ impl<'a> Uploader<'a> {
         }
         notes.iter().for_each(output::note);
     }
+}
+
+/// Uploads a file or folder whatever its ignore files say. `what` is for the progress bar.
+pub async fn upload_input(
+    session: &Session,
+    path: &Path,
+    excluded: Vec<PathBuf>,
+    what: &str,
+) -> Result<Bundle> {
+    let root = path.to_owned();
+    let listing = blocking(move || list_input(&root, &excluded)).await?;
+    upload(session, listing, what, path).await
+}
+
+/// The paths in the working folder at which the job finds another source. They are not sent.
+fn covered_by_mounts(folder: &Path, spec: &JobSpec) -> Vec<PathBuf> {
+    let is_inside = |mount: &&Mount| !mount.path.starts_with(['/', '~']);
+    let paths = spec.mounts.iter().filter(is_inside).map(|mount| folder.join(&mount.path));
+    paths.filter(|path| path.exists() && !path.is_symlink()).collect()
 }
 
 fn real_path(path: &Path) -> PathBuf {

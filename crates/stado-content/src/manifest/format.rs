@@ -87,6 +87,8 @@ impl From<StoredPath<'_>> for PathBuf {
 pub struct Summary {
     /// The chunks that are stored apart from it, each once.
     pub chunks: Vec<Chunk>,
+    /// The number of its files, folders and symlinks.
+    pub entries: usize,
     /// The total size of its files.
     pub bytes: u64,
     /// The room that its files take on a disk.
@@ -153,19 +155,20 @@ impl Summary {
     pub fn read(stored: &[u8], max_chunks: usize) -> Result<Self> {
         let mut content = blake3::Hasher::new();
         let mut bytes = 0_u64;
-        let mut overhead = 0;
+        let mut entries = 0;
         let count = |manifest: &Manifest, entry: Entry| {
             content.update(entry.path.as_os_str().as_encoded_bytes()).update(b"\0");
             content.update(&manifest.content_key(&entry).0);
             bytes = bytes.saturating_add(entry.bytes());
-            overhead += ENTRY_DISK_BYTES;
+            entries += 1;
         };
         let manifest = read(stored, max_chunks, count).map_err(ContentError::BadManifest)?;
         let mut seen = HashSet::new();
         Ok(Self {
             chunks: manifest.stored_chunks().filter(|chunk| seen.insert(*chunk)).collect(),
+            entries,
             bytes,
-            disk_bytes: bytes.saturating_add(overhead),
+            disk_bytes: bytes.saturating_add(entries as u64 * ENTRY_DISK_BYTES),
             content: ChunkId(content.finalize().into()),
         })
     }

@@ -2,6 +2,8 @@
 
 mod builder;
 mod format;
+mod merge;
+mod tree;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -14,6 +16,8 @@ use stado_core::Size;
 pub use self::builder::Builder;
 pub(crate) use self::format::StoredPath;
 pub use self::format::Summary;
+pub use self::merge::{Conflict, Merge};
+pub use self::tree::Tree;
 use crate::error::{ContentError, Result};
 use crate::{Chunk, ChunkId};
 

@@ -24,10 +24,12 @@ const SMALL_MANIFEST_BYTES: u64 = 4 << 20;
 #[derive(Default)]
 pub(crate) struct Links {
     /// By the digest of the token, so that the timing of a lookup reveals nothing.
-    open: Mutex<HashMap<String, (Arc<Link>, Arc<Usage>)>>,
+    open: Mutex<HashMap<String, OpenLink>>,
     /// How many have a request in flight.
     busy: Arc<AtomicUsize>,
 }
+
+type OpenLink = (Arc<Link>, Arc<Usage>);
 
 struct Usage {
     requests: Arc<Semaphore>,

@@ -12,7 +12,9 @@ use axum::{Extension, Json, Router};
 use stado_content::frames;
 use stado_engine::AttemptEvent;
 use stado_model::AttemptId;
-use stado_protocol::content::{CONCURRENCY_HEADER, ChunkQuery, Missing, SaveNumber, Target};
+use stado_protocol::content::{
+    CONCURRENCY_HEADER, ChunkQuery, Missing, OpenedMount, SaveNumber, Target,
+};
 use stado_protocol::{ApiError, ErrorCode, SubmitRequest};
 
 use super::JsonResult;
@@ -32,6 +34,7 @@ pub(super) fn routes(state: &Arc<AppState>) -> Router {
     Router::new()
         .route("/given/{sha256}", get(manifest))
         .route("/given/{sha256}/chunks", post(read))
+        .route("/attempts/{attempt}/{target}/open", post(open))
         .route("/attempts/{attempt}/{target}/missing", post(missing))
         .route("/attempts/{attempt}/{target}/chunks", put(put_chunks))
         .route("/attempts/{attempt}/{target}/manifest", put(commit))
@@ -71,6 +74,17 @@ async fn read(
     let link = &agent.link;
     let chunks = with_store(link, || link.grants.read(&sha256, &query)).await?;
     Ok(chunks_response(&chunks, agent.clone()))
+}
+
+async fn open(
+    agent: Agent,
+    Path((attempt, target)): Path<(AttemptId, Target)>,
+) -> JsonResult<OpenedMount> {
+    let Target::Mount(position) = target else {
+        return Err(ApiError::refused("only a mount can be opened").into());
+    };
+    let link = &agent.link;
+    with_store(link, || link.grants.open_mount(attempt, position)).await.map(Json)
 }
 
 async fn missing(

@@ -19,6 +19,7 @@ mod ops;
 mod routes;
 mod standby;
 mod tokens;
+mod volumes;
 
 use std::sync::{Arc, LazyLock};
 

@@ -5,13 +5,13 @@ use axum::http::Method;
 use axum::routing::{MethodFilter, MethodRouter, on};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use stado_model::Role::{self, Admin, Read, Submit};
-use stado_model::{MarketOrder, Preview, Update};
+use stado_model::{MarketOrder, Preview, Update, Volume};
 use stado_protocol::content::{ChunkQuery, Missing, UploadId};
 use stado_protocol::exec::{ExecInfo, ExecRequest, PortQuery};
 use stado_protocol::*;
 
 use super::jobs::{control, files, pipeline, rerun, status, submit, uploads};
-use super::{Backend, Leader, cost, exec, fleet, machines, markets, metrics, ops, tokens};
+use super::{Backend, Leader, cost, exec, fleet, machines, markets, metrics, ops, tokens, volumes};
 
 pub(super) struct Route<S> {
     pub info: RouteInfo,
@@ -66,12 +66,15 @@ pub(super) fn without_engine() -> Vec<Route<Backend>> {
             "Up to 4 MiB of the .tar.zst of its outputs; empty at the end")
             .query::<files::Offset>().returns(BYTES),
         route(Method::GET, "/v1/content/{content}", Read, files::manifest,
-            "The manifest of outputs:ATTEMPT, or of checkpoint:ATTEMPT:SHA256 as a job's status \
-             names it")
+            "The manifest of outputs:ATTEMPT, checkpoint:ATTEMPT:SHA256 or volume:NAME:SHA256")
             .returns(BYTES),
         route(Method::POST, "/v1/content/{content}/chunks", Read, files::chunks,
             "Up to 4 MiB of the chunks that its manifest names")
             .takes(json::<ChunkQuery>()).returns(BYTES),
+        route(Method::GET, "/v1/volumes", Read, volumes::list, "One's own volumes; all for an admin")
+            .returns(json::<VolumeList>()),
+        route(Method::GET, "/v1/volumes/{volume}", Read, volumes::show, "One's own volume")
+            .returns(json::<Volume>()),
         route(Method::GET, "/v1/certificate", Read, tokens::certificate,
             "The coordinators' certificate, in PEM")
             .returns(json::<String>()),
@@ -200,6 +203,11 @@ pub(super) fn with_engine() -> Vec<Route<Leader>> {
         route(Method::POST, "/v1/manifests/{sha256}/check", Submit, uploads::check_manifest,
             "Say whether it is stored with all its chunks, and keep it from expiring")
             .returns(json::<bool>()),
+        route(Method::POST, "/v1/volumes/{volume}", Submit, volumes::add,
+            "Add an upload to one's own volume, which is created if it does not exist")
+            .takes(json::<VolumeAddition>()).returns(json::<Volume>()),
+        route(Method::DELETE, "/v1/volumes/{volume}", Submit, volumes::delete,
+            "Delete one's own volume, unless an unfinished batch uses it"),
         route(Method::PUT, "/v1/tables/{sha256}", Submit, uploads::put_table,
             "Store the commands of a batch file, up to 4 GiB")
             .takes(BYTES),

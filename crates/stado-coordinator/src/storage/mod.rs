@@ -3,21 +3,23 @@
 pub(crate) mod activities;
 pub(crate) mod checkpoints;
 pub(crate) mod content;
-#[cfg_attr(not(test), expect(dead_code, reason = "no source is looked up yet"))]
+pub(crate) mod job_status;
 pub(crate) mod lineage;
 pub(crate) mod retention;
 pub(crate) mod sources;
 pub(crate) mod sweep_rows;
 #[cfg(test)]
 mod testing;
+pub(crate) mod volumes;
 
 use std::sync::Arc;
 
 use stado_config::{Home, Profile};
-use stado_model::{AttemptId, Budgets};
+use stado_model::{AttemptId, Budgets, Bundle};
 use stado_protocol::ApiError;
+use stado_protocol::content::ContentId;
 use stado_store::{Deployment, Key, Objects, Store, StoreError};
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 
 use self::activities::Activities;
 use self::content::Content;
@@ -33,6 +35,8 @@ pub(crate) struct Records {
     pub namespace: Arc<str>,
     /// Empty when no coordinator runs.
     pub activities: Activities,
+    /// Held while a volume, or a mount of one, is read and then written.
+    pub volume_changes: Arc<Mutex<()>>,
     pub budgets: watch::Sender<Budgets>,
     /// Why the last commit failed, until one succeeds.
     pub commit_error: watch::Sender<Option<String>>,
@@ -54,6 +58,7 @@ impl Records {
             objects,
             namespace,
             activities: Activities::default(),
+            volume_changes: Arc::default(),
             budgets: watch::Sender::new(profile.budgets),
             commit_error: Default::default(),
         }
@@ -65,6 +70,17 @@ impl Records {
 
     pub fn outputs_key(&self, attempt: AttemptId) -> Key {
         Key::outputs(&self.namespace, attempt)
+    }
+
+    pub fn key_of(&self, id: &ContentId) -> Key {
+        let root = |sha256: &String| Bundle { sha256: sha256.clone(), bytes: 0 };
+        match id {
+            ContentId::Outputs(attempt) => self.outputs_key(*attempt),
+            ContentId::Checkpoint(attempt, sha256) => {
+                Key::checkpoint(&self.namespace, *attempt, &root(sha256))
+            }
+            ContentId::Volume(_, sha256) => self.content.root_key(&root(sha256)),
+        }
     }
 }
 

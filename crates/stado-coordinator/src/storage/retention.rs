@@ -9,12 +9,13 @@ use jiff::Timestamp;
 use stado_config::{Profile, Retention};
 use stado_model::{Batch, BatchId};
 use stado_store::ObjectKind::{self, Checkpoints, Logs, Outputs};
-use stado_store::{Key, Objects};
+use stado_store::{Key, Objects, Store, StoreError};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::storage::Records;
 use crate::storage::checkpoints::resume_of;
+use crate::storage::lineage::previous_run;
 
 /// How much of a log is lost if its machine and the coordinator die together. It is not shorter
 /// because a bucket bills each write.
@@ -78,16 +79,31 @@ async fn delete_expired(records: &Records, kind: ObjectKind, cutoff: Timestamp) 
             resumed.extend(resumed_by(&batch));
         }
     }
-    // A checkpoint lasts as long as the reruns that start from it, queued ones included.
-    if kind == Checkpoints && !expired.is_empty() {
+    if kind != Logs && !expired.is_empty() {
         let live = store.live().await.map_err(io::Error::other)?.batches;
+        // A checkpoint lasts as long as the reruns that start from it, queued ones included.
         resumed.extend(live.iter().flat_map(resumed_by));
-        expired.retain(|id| !resumed.contains(id));
+        expired.retain(|id| kind != Checkpoints || !resumed.contains(id));
+        let awaited = awaited_results(store, &live).await.map_err(io::Error::other)?;
+        expired.retain(|id| !awaited.contains(id));
     }
     for id in expired {
         records.content.delete_below(&Key::batch_prefix(kind, namespace, id)).await?;
     }
     Ok(())
+}
+
+/// The batches whose results a waiting batch has yet to look up, with their earlier runs.
+async fn awaited_results(store: &Store, live: &[Batch]) -> Result<BTreeSet<BatchId>, StoreError> {
+    let waiting = live.iter().filter(|batch| batch.spec.needs_lookup);
+    let mut awaited = BTreeSet::new();
+    for target in Vec::from_iter(waiting.flat_map(|batch| batch.spec.result_sources())) {
+        let mut next = Some(target.batch());
+        while let Some(id) = next.filter(|id| awaited.insert(*id)) {
+            next = store.batch(id).await?.as_ref().and_then(previous_run);
+        }
+    }
+    Ok(awaited)
 }
 
 fn resumed_by(batch: &Batch) -> Vec<BatchId> {

@@ -18,6 +18,7 @@ pub(super) async fn records_in(folder: &Path) -> Records {
         objects,
         namespace: "n".into(),
         activities: Default::default(),
+        volume_changes: Default::default(),
         budgets: Default::default(),
         commit_error: Default::default(),
     }

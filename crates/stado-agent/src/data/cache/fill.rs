@@ -88,10 +88,7 @@ impl Cache {
 impl Replica {
     /// Undoes whatever a job has changed in it.
     pub async fn restored(self, what: &'static str) -> Result<Self> {
-        let check = move || {
-            let is_intact = self.stamps.is_some() && scan::stamps(&self.path()).ok() == self.stamps;
-            Ok((is_intact, self))
-        };
+        let check = move || Ok((self.is_intact(), self));
         let (is_intact, replica) = blocking(check).await?;
         if is_intact {
             return Ok(replica);
@@ -111,10 +108,12 @@ impl Replica {
         what: &'static str,
     ) -> Result<Self> {
         let failed = move |error| DataError::io(&format!("make the {what}"))(error);
+        let is_folder = !manifest.is_single_file();
         let plan = move || Ok((self.plan(request, &manifest, &stored).map_err(failed)?, self));
         let (Plan { download, extras }, mut replica) = blocking(plan).await?;
-        let is_folder = !download.manifest.is_single_file();
-        given.run(download, given).await.map_err(DataError::fetching(what))?;
+        if is_folder || download.manifest.is_single_file() {
+            given.run(download, given).await.map_err(DataError::fetching(what))?;
+        }
         let finish = move || -> io::Result<Self> {
             let root = replica.path();
             extras.iter().try_for_each(|path| delete_entry(path))?;

@@ -7,7 +7,7 @@
 mod chunks;
 mod fill;
 mod replica;
-mod scan;
+pub mod scan;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};

@@ -17,6 +17,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use stado_content::Manifest;
+use stado_core::text::sha256_hex;
 use stado_model::Bundle;
 
 use super::Cache;
@@ -171,9 +172,67 @@ impl Cache {
         replica.begin(request, &manifest.encode()?)?;
         fs::rename(files, replica.path())
     }
+
+    /// Takes back the files of [`Replica::into_files`], as [`Replica::record`] describes them.
+    pub fn keep_replica(
+        &self,
+        files: &Path,
+        request: Request,
+        manifest: &Manifest,
+        stamps: Stamps,
+    ) -> io::Result<()> {
+        let mut replica = self.new_replica(request)?;
+        replica.record(manifest, stamps)?;
+        move_files(files, &replica.path())
+    }
 }
 
 impl Replica {
+    pub fn request(&self) -> &Request {
+        &self.about.request
+    }
+
+    pub fn root(&self) -> &Bundle {
+        &self.about.request.root
+    }
+
+    /// What it contains, and the stamps that its files had then. It blocks.
+    pub fn state(&self) -> Option<(Manifest, Stamps)> {
+        self.about.manifest().zip(self.stamps.clone())
+    }
+
+    /// Whether no file has changed. It blocks.
+    pub fn is_intact(&self) -> bool {
+        self.stamps.is_some() && scan::stamps(&self.path()).ok() == self.stamps
+    }
+
+    /// Records that the files with these stamps are now as `manifest` says. It blocks.
+    pub fn record(&mut self, manifest: &Manifest, stamps: Stamps) -> io::Result<()> {
+        let stored = manifest.encode()?;
+        let root = Bundle { sha256: sha256_hex(&stored), bytes: manifest.bytes() };
+        self.begin(Request { root, ..self.about.request.clone() }, &stored)?;
+        self.set_stamps(stamps);
+        Ok(())
+    }
+
+    /// Moves its files to `to`, and out of the cache. It blocks.
+    pub fn into_files(self, to: &Path) -> io::Result<()> {
+        move_files(&self.path(), to)
+    }
+
+    /// Undoes [`move_to`](Self::move_to). It blocks.
+    pub fn move_home(&mut self) -> io::Result<()> {
+        let Some(from) = self.about.lent_to.clone() else { return Ok(()) };
+        let is_intact_file = from.is_file() && self.is_intact();
+        self.about.lent_to = None;
+        self.cache.0.replicas.update(&self.about);
+        move_files(&from, &self.path())?;
+        if is_intact_file {
+            self.restamp_single_file();
+        }
+        Ok(())
+    }
+
     /// Where its files are.
     pub fn path(&self) -> PathBuf {
         self.about.files()
@@ -226,15 +285,11 @@ impl Replica {
 
 impl Drop for Replica {
     fn drop(&mut self) {
-        let path = self.path();
-        let is_intact_file = path.is_file() && scan::stamps(&path).ok() == self.stamps;
+        let _ = self.move_home();
         let state = self.cache.0.clone();
-        if !self.about.take_back() {
+        if !self.path().exists() {
             lock(&state.replicas.all).retain(|other| other.home != self.about.home);
             return state.scratch.rename_and_delete(&self.about.home);
-        }
-        if is_intact_file {
-            self.restamp_single_file();
         }
         self.about.is_in_use = false;
         self.about.used_at = SystemTime::now();

@@ -8,6 +8,6 @@ mod spool;
 
 pub use self::restore::Restore;
 pub use self::saver::{Exit, LastSave, Saver};
-pub use self::scan::CheckpointDir;
+pub use self::scan::{CheckpointDir, is_text};
 pub use self::sender::Sender;
 pub use self::spool::Spool;

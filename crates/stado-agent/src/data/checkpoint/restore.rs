@@ -41,7 +41,11 @@ impl Restore {
         // It comes from another machine. No size limit is needed, since the disk bounds it.
         manifest.check(Links::Inner, Size::mib(u64::MAX)).map_err(DataError::content(ACTION))?;
         let bytes = manifest.bytes();
-        blocking(move || Ok(cache.make_room(bytes))).await?;
+        let make_room = move || {
+            cache.make_room(bytes);
+            Ok(())
+        };
+        blocking(make_room).await?;
         let draft = scratch.temp_path("checkpoint");
         let download = Download::new(manifest.clone(), draft.path.clone(), Modes::Writable);
         given.run(Download { is_atomic: false, ..download }, &given).await.map_err(failed)?;

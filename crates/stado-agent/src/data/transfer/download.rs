@@ -7,6 +7,8 @@ use stado_content::{ChunkId, ChunkSource, ContentError, Download, Manifest, Stor
 use stado_model::Bundle;
 use stado_protocol::content::ChunkQuery;
 use tokio::task::spawn_blocking;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::client::Request;
 use super::{Client, Progress, TransferError};
@@ -16,24 +18,23 @@ use super::{Client, Progress, TransferError};
 pub struct Downloads {
     client: Client,
     pub progress: Progress,
-    /// Its reference count is the number of downloads in progress, plus one.
-    active: Arc<Arc<()>>,
+    active: TaskTracker,
 }
 
 /// The source of one manifest and its chunks. It counts as a download in progress.
 pub struct Given {
     downloads: Downloads,
     path: String,
-    _active: Arc<()>,
+    _active: TaskTrackerToken,
 }
 
 impl Downloads {
     pub fn new(client: Client) -> Self {
-        Self { client, progress: Progress::default(), active: Arc::default() }
+        Self { client, progress: Progress::default(), active: TaskTracker::new() }
     }
 
     pub fn is_busy(&self) -> bool {
-        Arc::strong_count(&*self.active) > 1
+        !self.active.is_empty()
     }
 
     pub fn given(&self, root: &Bundle) -> Given {
@@ -42,7 +43,7 @@ impl Downloads {
         Given {
             downloads: self.clone(),
             path: format!("given/{hash}"),
-            _active: Arc::clone(&self.active),
+            _active: self.active.token(),
         }
     }
 }

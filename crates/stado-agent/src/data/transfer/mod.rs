@@ -28,6 +28,8 @@ pub enum TransferError {
     NotKept,
     #[error("one of its files cannot be read")]
     Unreadable,
+    #[error(transparent)]
+    Files(std::io::Error),
 }
 
 /// The progress of one or more transfers, in bytes.

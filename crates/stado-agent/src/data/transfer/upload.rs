@@ -8,7 +8,7 @@ use stado_content::{
     upload,
 };
 use stado_model::AttemptId;
-use stado_protocol::content::{ChunkQuery, Missing, SaveNumber, Target};
+use stado_protocol::content::{ChunkQuery, Missing, OpenedMount, SaveNumber, Target};
 use tokio::task::spawn_blocking;
 
 use super::client::Request;
@@ -27,6 +27,16 @@ pub struct Uploader {
 impl Uploader {
     pub fn new(client: Client, attempt: AttemptId, target: Target, progress: Progress) -> Self {
         Self { client, path: format!("attempts/{attempt}/{target}"), progress }
+    }
+
+    /// What the attempt starts with, if the target is a mount.
+    pub async fn open(&self) -> Result<OpenedMount, TransferError> {
+        self.client.json(&Request::post(format!("{}/open", self.path), &())).await
+    }
+
+    /// Adds to the total of its progress.
+    pub fn expect(&self, bytes: u64) {
+        self.progress.add_total(bytes);
     }
 
     /// Uploads the files, and stores the manifest that `manifest_of` makes of them. If that gives

@@ -15,7 +15,9 @@ use tokio::net::unix::pipe::Receiver;
 pub use self::tree::{Children, Leader, ProcessTree};
 use super::shell::{self, quote};
 use super::{Execution, Handle, Launch, Runtime, StartError};
+use crate::data::mounts::Bind;
 use crate::environment::Environment;
+use crate::os::namespace;
 use crate::os::process::{self, Process};
 
 pub struct ProcessRuntime {
@@ -24,11 +26,16 @@ pub struct ProcessRuntime {
 
 #[async_trait::async_trait]
 impl Runtime for ProcessRuntime {
-    fn start(&self, launch: &Launch) -> Result<(Box<dyn Execution>, Receiver), StartError> {
+    fn start(
+        &self,
+        launch: &Launch,
+        binds: &[Bind],
+    ) -> Result<(Box<dyn Execution>, Receiver), StartError> {
         let (reader, writer) = io::pipe()?;
         let output = Receiver::from_owned_fd(reader.into())?;
         let mut command = command_for(launch)?;
         command.current_dir(&launch.workdir).stdin(Stdio::null());
+        namespace::bind(&mut command, binds.iter().map(|it| (&*it.from, &*it.to)))?;
         command.stdout(writer.try_clone()?).stderr(writer);
         let program = command.get_program().to_string_lossy().into_owned();
         let tree = self.children.spawn(command).map_err(|error| explain(launch, program, error))?;

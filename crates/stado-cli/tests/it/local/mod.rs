@@ -27,6 +27,7 @@ mod shell;
 mod sources;
 mod stopping;
 mod sweeps;
+mod volumes;
 mod working_folder;
 
 use std::fs::{self, Permissions};

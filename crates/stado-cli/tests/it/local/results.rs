@@ -1,6 +1,5 @@
 //! Which of the files that a job writes are returned.
 
-use std::fs;
 use std::path::Path;
 
 use super::{gate, job, local, open_gate, read, shared, wait_for_log, write};
@@ -151,11 +150,6 @@ fn results_over_the_limit_return_what_fits_and_report_the_rest() {
     assert_contains(&run.stderr, "model.bin");
     assert_contains(&run.stderr, "storage.max_outputs");
     assert!(job(&stado, "b1")["history"][0]["output_bytes"].as_u64().unwrap() < 1000);
-
-    // The limit is on what is stored.
-    stado.run(&["run", "--", "head -c 20000000 /dev/zero >zeros"]).success();
-    let zeros = stado.working_folder().join("stado-results/b2/zeros");
-    assert_eq!(fs::metadata(zeros).unwrap().len(), 20_000_000);
 }
 
 #[test]

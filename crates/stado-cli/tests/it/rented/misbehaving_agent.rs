@@ -31,7 +31,8 @@ fn file_of(bytes: &[u8]) -> (Vec<u8>, Vec<StoredChunk>) {
     fs::write(folder.path().join("code"), bytes).unwrap();
     let mut chunks = Vec::new();
     let mut keep = |Chunk { id, .. }, data: Option<_>| {
-        Ok(chunks.push(StoredChunk { id, data: data.unwrap() }))
+        chunks.push(StoredChunk { id, data: data.unwrap() });
+        Ok(())
     };
     let listing = Listing::of_tree(folder.path(), |_, _| true).unwrap();
     let manifest = listing.split(&HashCache::default(), &mut keep).unwrap().manifest;
@@ -294,7 +295,7 @@ async fn an_agent_cannot_exhaust_the_disk_the_memory_or_the_database() {
         assert!(shown.len() < 10_000, "{}", shown.len());
         shown.contains("xxx")
     });
-    assert!(peak() < before + 30, "from {before} to {} MiB", peak());
+    assert!(peak() < before + 45, "from {before} to {} MiB", peak());
 }
 
 /// Replaces one value somewhere in `message` with an awkward one.

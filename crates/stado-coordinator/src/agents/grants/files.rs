@@ -81,12 +81,18 @@ impl Grants {
     ) -> io::Result<Saved> {
         let holders = self.holders(attempt, target)?;
         let allowed = Allowed::HeldBy(&holders);
-        let max_bytes = self.limits().max_outputs;
+        // Of a volume, only what the attempt adds counts.
+        let given_bytes = match target {
+            Target::Mount(position) => self.given_bytes(attempt, position)?,
+            _ => 0,
+        };
+        let max_bytes = self.limits().max_outputs.saturating_add(given_bytes);
         let max_chunks = (max_bytes / MIN_AVERAGE_CHUNK_BYTES).max(MIN_CHUNK_LIMIT);
+        let max_held = self.max_upload_bytes().saturating_add(given_bytes.saturating_mul(2));
         let manifest = NewManifest::read(stored, max_chunks as usize).await?;
         let summary = &manifest.summary;
         let held: u64 = summary.chunks.iter().map(|chunk| u64::from(chunk.bytes)).sum();
-        if summary.bytes > max_bytes || held > self.max_upload_bytes() {
+        if summary.bytes > max_bytes || held > max_held {
             let problem = format!(
                 "its files come to {}, which is over storage.max_outputs",
                 Size::bytes(summary.bytes.max(held))
@@ -102,6 +108,10 @@ impl Grants {
                     missing: content.commit(&key, &manifest, allowed).await?,
                     is_progress: false,
                 }
+            }
+            Target::Mount(position) => {
+                let saving = self.save_mount((attempt, position), number, &manifest, allowed);
+                Saved { missing: saving.await?, is_progress: false }
             }
             Target::Checkpoint => {
                 let (saved, current) =
@@ -145,6 +155,9 @@ impl Grants {
 
     fn upload(&self, attempt: AttemptId, target: Target) -> io::Result<Upload> {
         self.with_grant(attempt, |_| ()).ok_or_else(not_granted)?;
+        if let Target::Mount(position) = target {
+            self.given_bytes(attempt, position)?;
+        }
         Ok(Upload {
             key: self.upload_key(attempt, target),
             max_bytes: self.max_upload_bytes(),
@@ -169,6 +182,6 @@ impl Grants {
     }
 }
 
-fn not_granted() -> io::Error {
+pub(super) fn not_granted() -> io::Error {
     io::Error::new(ErrorKind::NotFound, "it belongs to no attempt of this agent")
 }

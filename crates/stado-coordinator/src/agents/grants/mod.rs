@@ -2,6 +2,7 @@
 //! the attempts that are assigned to it.
 
 mod files;
+mod mounts;
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -28,11 +29,13 @@ pub(crate) struct Grants {
     sends_archives: bool,
 }
 
-#[derive(Default)]
 struct Grant {
+    spec: Arc<BatchSpec>,
     /// The attempt's working folder, inputs and mounts.
     content: Vec<Given>,
     checkpoint: Option<Given>,
+    /// For each writable mount that is open, what the attempt started with and what it last saved.
+    mounts: BTreeMap<u32, [Given; 2]>,
     /// Whether something that it was given is missing from the store, or damaged there.
     has_damaged_files: bool,
     is_running: bool,
@@ -46,9 +49,15 @@ struct Given {
     key: Key,
 }
 
+impl Given {
+    fn root(records: &Records, root: &Bundle) -> Self {
+        Self { root: root.clone(), key: records.content.root_key(root) }
+    }
+}
+
 impl Grant {
     fn given(&self) -> impl Iterator<Item = &Given> {
-        self.checkpoint.iter().chain(&self.content)
+        self.checkpoint.iter().chain(&self.content).chain(self.mounts.values().flatten())
     }
 }
 
@@ -66,15 +75,20 @@ impl Grants {
     }
 
     /// Grants an attempt that is about to be sent. Returns the checkpoint that it starts from.
-    pub async fn start(&self, attempt: AttemptId, spec: &BatchSpec) -> io::Result<Option<Bundle>> {
+    pub async fn start(
+        &self,
+        attempt: AttemptId,
+        spec: &Arc<BatchSpec>,
+    ) -> io::Result<Option<Bundle>> {
         let restored = self.checkpoints.claim(attempt, spec).await?;
         self.grant(attempt, spec, restored.as_ref());
         Ok(restored.map(|save| save.archive))
     }
 
     /// Grants an attempt that the agent already had when it connected.
-    pub async fn resume(&self, attempt: AttemptId, spec: &BatchSpec) -> io::Result<Received> {
+    pub async fn resume(&self, attempt: AttemptId, spec: &Arc<BatchSpec>) -> io::Result<Received> {
         self.grant(attempt, spec, self.checkpoints.current(attempt.job).await.as_ref());
+        self.resume_mounts(attempt).await?;
         let objects = &self.records.objects;
         let log_bytes = objects.size(&self.records.log_key(attempt)).await?;
         let output_bytes = match self.sends_archives {
@@ -84,13 +98,19 @@ impl Grants {
         Ok(Received { attempt, log_bytes, output_bytes })
     }
 
-    fn grant(&self, attempt: AttemptId, spec: &BatchSpec, save: Option<&SavedCheckpoint>) {
-        let given =
-            |root: &Bundle| Given { root: root.clone(), key: self.records.content.root_key(root) };
-        let content = spec.content().map(given).collect();
+    fn grant(&self, attempt: AttemptId, spec: &Arc<BatchSpec>, save: Option<&SavedCheckpoint>) {
+        let content = spec.content().map(|root| Given::root(&self.records, root)).collect();
         let checkpoint =
             save.map(|save| Given { root: save.archive.clone(), key: self.checkpoints.key(save) });
-        let grant = Grant { content, checkpoint, ..Grant::default() };
+        let grant = Grant {
+            spec: spec.clone(),
+            content,
+            checkpoint,
+            mounts: BTreeMap::new(),
+            has_damaged_files: false,
+            is_running: false,
+            is_finished: false,
+        };
         self.attempts.lock().insert(attempt, grant);
     }
 
@@ -189,6 +209,7 @@ impl Grants {
         if !has_outputs || (report.log_bytes > 0 && objects.sync(&log).await? < report.log_bytes) {
             return Err(invalid("a result before all of its bytes"));
         }
+        report.summary.warnings.extend(self.mount_warnings(attempt).await?);
         Ok(self.with_grant(attempt, |grant| grant.is_finished = true).map(|()| report))
     }
 

@@ -209,6 +209,7 @@ impl Draft {
         let must_wait = !prepared.unmet.is_empty() || !references.is_empty();
         spec.needs_lookup = has_sources && must_wait;
         if spec.needs_lookup {
+            sources::check(&leader.state, spec).await?;
             spec.need.data = Size::ZERO;
         } else {
             sources::resolve(&leader.state, spec).await?;

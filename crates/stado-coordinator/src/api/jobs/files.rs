@@ -10,14 +10,14 @@ use axum::response::Response;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use stado_content::ArchivePart;
-use stado_model::{AttemptId, Bundle, Target};
+use stado_model::{AttemptId, Target};
 use stado_protocol::content::{ChunkQuery, ContentId};
 use stado_protocol::{ApiError, ErrorCode};
 use stado_store::Key;
 
 use super::find_batch;
-use crate::api::JsonResult;
 use crate::api::content::{check_query, chunks_response};
+use crate::api::{Caller, JsonResult, volumes};
 use crate::http_error::HttpError;
 use crate::storage::{Records, content};
 
@@ -58,7 +58,7 @@ pub async fn log_size(records: Records, id: Path<AttemptId>) -> JsonResult<u64> 
 /// Reads a part of the outputs as a `.tar.zst`.
 pub async fn outputs(records: Records, id: Path<AttemptId>, query: Query<Offset>) -> BytesResult {
     let key = records.outputs_key(*id);
-    let Some(stored) = open(&records, &ContentId::Outputs(*id)).await? else {
+    let Some(stored) = records.content.open(&key).await? else {
         return Ok(Vec::new());
     };
     let manifest = Arc::new(content::decode(stored).await?);
@@ -69,31 +69,38 @@ pub async fn outputs(records: Records, id: Path<AttemptId>, query: Query<Offset>
     Ok(part.render(&chunks).map_err(io::Error::from)?)
 }
 
-pub async fn manifest(records: Records, Path(id): Path<ContentId>) -> Result<Bytes, HttpError> {
+pub async fn manifest(
+    records: Records,
+    caller: Caller,
+    Path(id): Path<ContentId>,
+) -> Result<Bytes, HttpError> {
     let gone = || ApiError::new(ErrorCode::NotFound, format!("{id} is not in the store"));
-    Ok(open(&records, &id).await?.ok_or_else(gone)?)
+    Ok(records
+        .content
+        .open(&readable_key(&records, &caller, &id).await?)
+        .await?
+        .ok_or_else(gone)?)
 }
 
 pub async fn chunks(
     records: Records,
+    caller: Caller,
     Path(id): Path<ContentId>,
     Json(query): Json<ChunkQuery>,
 ) -> Result<Response, HttpError> {
     check_query(&query, true)?;
-    let chunks = records.content.read(&key_of(&records, &id), &query.chunks, query.verify).await?;
-    Ok(chunks_response(&chunks, ()))
+    let key = readable_key(&records, &caller, &id).await?;
+    Ok(chunks_response(&records.content.read(&key, &query.chunks, query.verify).await?, ()))
 }
 
-async fn open(records: &Records, id: &ContentId) -> Result<Option<Bytes>, HttpError> {
-    Ok(records.content.open(&key_of(records, id)).await?)
-}
-
-fn key_of(records: &Records, id: &ContentId) -> Key {
-    match id {
-        ContentId::Outputs(attempt) => records.outputs_key(*attempt),
-        ContentId::Checkpoint(attempt, sha256) => {
-            let root = Bundle { sha256: sha256.clone(), bytes: 0 };
-            Key::checkpoint(&records.namespace, *attempt, &root)
-        }
+async fn readable_key(
+    records: &Records,
+    caller: &Caller,
+    id: &ContentId,
+) -> Result<Key, HttpError> {
+    // The version is not checked, since a running job may replace it during a download.
+    if let ContentId::Volume(name, _) = id {
+        volumes::find(records, caller, name).await?;
     }
+    Ok(records.key_of(id))
 }

@@ -8,20 +8,18 @@ use axum::extract::{Path, Query};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use stado_core::Money;
-use stado_model::{
-    Activity, Attempt, AttemptId, Batch, BatchId, Counts, Job, JobId, JobState, Target,
-};
+use stado_model::{Activity, AttemptId, Batch, BatchId, Counts, JobId, Target};
 use stado_protocol::{
-    AttemptStatus, BatchStatus, JobStatus, Page, ProviderStatus, ResultNotes, StageStatus, Status,
+    BatchStatus, JobStatus, Page, ProviderStatus, ResultNotes, StageStatus, Status,
 };
 
 use super::{chunks, find_batch};
 use crate::api::{JsonResult, cost};
 use crate::http_error::HttpError;
 use crate::storage::Records;
-use crate::storage::activities::Activities;
 use crate::storage::checkpoints::Checkpoints;
-use crate::storage::sweep_rows::{self, JobRow};
+use crate::storage::job_status::job_status;
+use crate::storage::sweep_rows;
 
 const RECENT_BATCHES: u32 = 20;
 const MAX_FAILED_MACHINES: u32 = 10;
@@ -268,52 +266,4 @@ async fn job_statuses(
         }
     }
     Ok(statuses)
-}
-
-fn job_status(
-    batch: &Batch,
-    job: Job,
-    attempts: Vec<Attempt>,
-    row: Option<JobRow>,
-    activities: &Activities,
-) -> JobStatus {
-    let latest = attempts.last().filter(|attempt| attempt.ended_at.is_none());
-    let activity = latest.and_then(|attempt| activities.get(attempt.id));
-    JobStatus {
-        id: job.id,
-        batch: batch.id,
-        index: row.as_ref().map_or(job.id.index, |it| it.row.index),
-        origin: row.as_ref().map_or(job.id.index, |it| it.combination),
-        parameters: row.iter().flat_map(|it| it.row.parameters.clone()).collect(),
-        command: row.and_then(|it| it.command),
-        state: job.state,
-        exit_code: job.exit_code,
-        attempts: job.attempts,
-        provider: attempts.last().map(|attempt| attempt.provider.clone()),
-        machine: attempts.last().map(|attempt| attempt.machine.clone()),
-        cost_usd: None,
-        waiting: batch.waiting.clone().filter(|_| job.state == JobState::Queued),
-        reason: job.reason,
-        stage: activity.as_ref().map(|activity| activity.stage),
-        gpus: activity.unwrap_or_default().gpus,
-        checkpoint: None,
-        checkpoint_error: None,
-        history: attempts.into_iter().map(|it| attempt_status(it, activities)).collect(),
-    }
-}
-
-fn attempt_status(attempt: Attempt, activities: &Activities) -> AttemptStatus {
-    let (report, reason) = (attempt.report.as_ref(), attempt.reason());
-    AttemptStatus {
-        id: attempt.id,
-        provider: attempt.provider,
-        machine: attempt.machine,
-        started_at: attempt.started_at,
-        ended_at: attempt.ended_at,
-        reason,
-        log_bytes: report.map(|report| report.log_bytes),
-        output_bytes: report.map(|report| report.output_bytes),
-        summary: report.map(|report| report.summary.clone()).unwrap_or_default(),
-        activity: activities.get(attempt.id),
-    }
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use axum::body::Bytes;
 use jiff::Timestamp;
-use stado_content::{Chunk, ChunkId, MAX_CHUNK_BYTES, Manifest, StoredChunk, frames};
+use stado_content::{Chunk, ChunkId, Entry, MAX_CHUNK_BYTES, Manifest, StoredChunk, frames};
+use stado_model::Bundle;
 use stado_store::{ChunkReference, Durability, Holder, Key};
 
 use super::{Allowed, Content, READ_LINGER, blocking, database};
@@ -141,6 +142,27 @@ impl Content {
     pub async fn held_bytes(&self, key: &Key) -> io::Result<u64> {
         let references = self.store.references_of(key).await.map_err(database)?;
         Ok(references.iter().map(ChunkReference::counted_bytes).sum())
+    }
+
+    /// The bytes of some small files of a root, or None for one that is damaged. `chunks` keeps
+    /// their chunks for the next call, since neighbouring files share one.
+    pub async fn read_files(
+        &self,
+        root: &Bundle,
+        manifest: &Manifest,
+        files: &[&Entry],
+        chunks: &mut HashMap<ChunkId, Bytes>,
+    ) -> io::Result<Vec<Option<Vec<u8>>>> {
+        let pieces = files.iter().flat_map(|file| manifest.pieces(file));
+        let mut wanted = Vec::from_iter(pieces.map(|(chunk, _)| chunk));
+        chunks.retain(|id, _| wanted.iter().any(|chunk| chunk.id == *id));
+        wanted.retain(|chunk| !chunks.contains_key(&chunk.id));
+        chunks.extend(self.read_bytes(&self.root_key(root), manifest, &wanted).await?);
+        let read = |file: &&Entry| {
+            let pieces = manifest.pieces(file).map(|(it, range)| chunks.get(&it.id)?.get(range));
+            Some(pieces.collect::<Option<Vec<_>>>()?.concat())
+        };
+        Ok(files.iter().map(read).collect())
     }
 
     /// The verified bytes of those of `chunks` that `manifest` contains, or that `key` holds.

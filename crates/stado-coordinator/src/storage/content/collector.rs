@@ -47,10 +47,20 @@ pub(crate) async fn collect(records: &Records, retention: Duration) -> io::Resul
     Ok(())
 }
 
+/// The roots of unfinished batches, of volumes, and of the mounts of running attempts. The mounts
+/// of other attempts are deleted.
 async fn needed_roots(Records { store, content, .. }: &Records) -> io::Result<HashSet<Key>> {
+    // The mounts are read first, so each that is in use has its attempt among the live ones.
+    let mut mounts = store.mounts().await.map_err(database)?;
+    let volumes = store.volumes().await.map_err(database)?;
     let live = store.live().await.map_err(database)?;
-    let roots = live.batches.iter().flat_map(|batch| batch.spec.content());
-    Ok(roots.map(|root| content.root_key(root)).collect())
+    let open: HashSet<_> = live.attempts.iter().map(|attempt| attempt.id.to_string()).collect();
+    let ended = mounts.extract_if(.., |(attempt, _)| !open.contains(attempt));
+    store.delete_mounts(&Vec::from_iter(ended.map(|(id, _)| id))).await.map_err(database)?;
+    let of_batches = live.batches.iter().flat_map(|batch| batch.spec.content());
+    let of_volumes = volumes.iter().flat_map(|it| &it.versions).map(|version| &version.content);
+    let of_mounts = mounts.iter().flat_map(|(_, mount)| [&mount.given, &mount.base]);
+    Ok(of_batches.chain(of_volumes).chain(of_mounts).map(|root| content.root_key(root)).collect())
 }
 
 async fn is_wanted(records: &Records, Holder { key, .. }: &Holder) -> io::Result<bool> {

@@ -7,6 +7,7 @@
 
 mod chunks;
 pub(crate) mod collector;
+mod draft;
 mod migration;
 mod protection;
 #[cfg(test)]
@@ -29,7 +30,7 @@ use stado_store::{
 use tokio::sync::{Mutex, Notify};
 
 pub(crate) use self::chunks::Upload;
-use self::protection::Protected;
+use self::protection::{Protected, Protection};
 
 /// A change that a crash may cut short is checked after this long.
 const RECHECK_DELAY: Duration = Duration::from_hours(1);
@@ -63,6 +64,8 @@ pub(crate) enum Allowed<'a> {
     Shared,
     /// Only those of these holders, the first taking precedence. Knowing a hash is not enough.
     HeldBy(&'a [Key]),
+    /// Only these.
+    Known(&'a HashMap<ChunkId, ChunkReference>),
 }
 
 /// A manifest that has been checked, and is yet to be stored.
@@ -92,6 +95,11 @@ impl Content {
 
     pub fn root_key(&self, root: &Bundle) -> Key {
         Key::root_manifest(&self.namespace, root)
+    }
+
+    /// Keeps a root from being collected until `linger` after the result is dropped.
+    pub fn protect(&self, root: &Bundle, linger: Duration) -> Protection<'_> {
+        self.shared.protected.add(&self.root_key(root), linger)
     }
 
     /// Stores a manifest durably at `key`, unless chunks are missing. It returns those.
@@ -259,18 +267,24 @@ impl Content {
         if ids.iter().collect::<HashSet<_>>().len() < ids.len() {
             return Err(io::Error::new(ErrorKind::InvalidData, "a chunk has two sizes"));
         }
-        let Allowed::HeldBy(holders) = allowed else {
-            let shared =
-                |it: &Chunk| ChunkReference { id: it.id, scope: String::new(), bytes: it.bytes };
-            return Ok((chunks.iter().map(shared).collect(), Vec::new()));
+        let held = match allowed {
+            Allowed::HeldBy(holders) => &self.held_by(holders, &ids).await?,
+            Allowed::Known(references) => references,
+            Allowed::Shared => {
+                let shared = |it: &Chunk| ChunkReference {
+                    id: it.id,
+                    scope: String::new(),
+                    bytes: it.bytes,
+                };
+                return Ok((chunks.iter().map(shared).collect(), Vec::new()));
+            }
         };
-        let mut held = self.held_by(holders, &ids).await?;
         let mut found = Vec::new();
         let mut unknown = Vec::new();
         for chunk in chunks {
             // A wrong size would hide how much the manifest keeps in the store.
-            match held.remove(&chunk.id).filter(|held| held.bytes == chunk.bytes) {
-                Some(reference) => found.push(reference),
+            match held.get(&chunk.id).filter(|held| held.bytes == chunk.bytes) {
+                Some(reference) => found.push(reference.clone()),
                 None => unknown.push(chunk.id),
             }
         }
@@ -287,7 +301,7 @@ impl Content {
         for holder in holders {
             let found = match wanted.len() {
                 0 => break,
-                ..=MAX_ROWS => {
+                1..=MAX_ROWS => {
                     self.store.references_among(holder, &Vec::from_iter(wanted.clone())).await
                 }
                 _ => self.store.references_of(holder).await,

@@ -1,0 +1,98 @@
+//! Sends the changes in a mount to its source.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use stado_content::{
+    ChunkSink, ContentError, HashCache, Kind, Listing, Manifest, Split, StoredChunk, Tree,
+    is_inner_link,
+};
+use stado_protocol::content::SaveNumber;
+use tokio::task::spawn_blocking;
+
+use super::changes::{Changes, Synced};
+use crate::data::checkpoint::is_text;
+use crate::data::transfer::{TransferError, Uploader};
+
+/// Each save can add inline chunks to the manifest. Over this size they are stored apart.
+const MAX_INLINE_BYTES: usize = 1 << 20;
+
+pub(super) struct Destination {
+    pub uploader: Uploader,
+}
+
+pub(super) struct Saved {
+    pub synced: Synced,
+    /// The files that the source cannot have, each with the reason.
+    pub left_out: Vec<(PathBuf, String)>,
+}
+
+impl Destination {
+    /// The manifest has the unchanged files as they were given, so only the changed ones are read,
+    /// and the coordinator can tell which they are.
+    pub async fn save(
+        &self,
+        changes: Changes,
+        synced: &Synced,
+        number: SaveNumber,
+    ) -> Result<Saved, TransferError> {
+        let changes = Arc::new(changes);
+        let listed = changes.clone();
+        let list = move || {
+            let is_wanted = |name: &Path, is_folder| is_folder || listed.written.contains(name);
+            Listing::of_tree(&listed.root, is_wanted)
+        };
+        let listing = blocking(list).await?;
+        self.uploader.expect(listing.bytes());
+        let split =
+            stado_content::upload(listing.into(), HashCache::default(), &self.uploader).await?;
+        let old = synced.manifest.clone();
+        let (mut manifest, stamps, left_out) =
+            blocking(move || Ok(combine(&old, &changes, split))).await?;
+        if manifest.inline_bytes() > MAX_INLINE_BYTES {
+            let chunks = manifest.take_inline().into_iter();
+            let chunks = Vec::from_iter(chunks.map(|(id, bytes)| StoredChunk::encode(id, bytes)));
+            for chunks in chunks.chunks(stado_content::MAX_BATCH_CHUNKS) {
+                self.uploader.put(chunks).await?;
+            }
+        }
+        let (stored, manifest) = blocking(move || Ok((manifest.encode()?, manifest))).await?;
+        if !self.uploader.commit(stored, number).await?.is_empty() {
+            return Err(TransferError::NotKept);
+        }
+        Ok(Saved { synced: Synced { manifest: manifest.into(), stamps }, left_out })
+    }
+}
+
+/// Returns the new manifest, its stamps, and what it leaves out.
+fn combine(
+    old: &Manifest,
+    changes: &Changes,
+    Split { manifest: new, unreadable, changed, .. }: Split,
+) -> (Manifest, Arc<[u64]>, Vec<(PathBuf, String)>) {
+    let mut left_out =
+        Vec::from_iter(unreadable.into_iter().map(|it| (it.name, it.cause.to_string())));
+    let torn: HashSet<_> = changed.into_iter().filter(|name| !is_text(name)).collect();
+    let mut tree = Tree::of(old);
+    for entry in old.entries().iter().rev().filter(|it| changes.deleted.contains(&it.path)) {
+        tree.remove(&entry.path);
+    }
+    for entry in new.entries().iter().filter(|it| changes.written.contains(&it.path)) {
+        match &entry.kind {
+            Kind::Link(target) if !is_inner_link(&entry.path, target) => {
+                left_out.push((entry.path.clone(), "it links to a path outside it".to_owned()));
+            }
+            _ if torn.contains(&entry.path) => {}
+            _ => tree.insert(entry.path.clone(), &new, entry),
+        }
+    }
+    let unsaved = torn.into_iter().chain(left_out.iter().map(|(name, _)| name.clone()));
+    (tree.finish(), changes.stamps_without(&unsaved.collect()), left_out)
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ContentError> + Send + 'static,
+) -> Result<T, ContentError> {
+    spawn_blocking(work).await.map_err(|_| ContentError::Cancelled)?
+}
