@@ -7,15 +7,18 @@ use anyhow::Result;
 
 use crate::shell::{cargo, run, target_dir};
 
-/// The tools that Stado is compared with, and the pip packages of each.
-const PEERS: [(&str, &[&str]); 2] = [
-    ("dstack", &["dstack[server]==0.22.5", "sentry-sdk<3"]),
-    ("hyperqueue", &["hyperqueue==0.27.0"]),
+/// The tools that Stado is compared with, the part that runs each, and its pip packages.
+const PEERS: [(&str, &str, &[&str]); 2] = [
+    ("dstack", "dstack", &["dstack[server]==0.22.5", "sentry-sdk<3"]),
+    ("hyperqueue", "sweep", &["hyperqueue==0.27.0"]),
 ];
 
 pub fn run_benchmarks(parts: &[String]) -> Result<()> {
     let peers = target_dir().join("peers");
-    for (name, packages) in PEERS {
+    for (name, part, packages) in PEERS {
+        if !parts.is_empty() && !parts.iter().any(|chosen| chosen == part) {
+            continue;
+        }
         run(Command::new("python3").args(["-m", "venv"]).arg(peers.join(name)))?;
         let mut pip = Command::new(peers.join(name).join("bin/pip"));
         run(pip.args(["install", "--quiet", "--disable-pip-version-check"]).args(packages))?;
@@ -25,7 +28,7 @@ pub fn run_benchmarks(parts: &[String]) -> Result<()> {
     run(&mut cargo("build --profile soak -p bench"))?;
     // A peer contacts the internet by default, so the benchmark gets a network with only loopback.
     let mut isolated = Command::new("unshare");
-    // The `booting` part needs all of the host's accounts, so root stays out of a user namespace.
+    // A part that runs sshd needs all of the host's accounts, so root stays out of a user namespace.
     if std::fs::metadata("/proc/self")?.uid() != 0 {
         isolated.arg("--map-root-user");
     }

@@ -22,7 +22,7 @@ enum Task {
     Links,
     /// Benchmark a release build against dstack and HyperQueue, with every commit synced to disk
     Bench {
-        /// Only these parts, such as `sweep` or `fleet`
+        /// Only these parts, such as `sweep`, `output` or `tunnel`
         parts: Vec<String>,
     },
     /// Run the engine under random faults, then kill real coordinators and agents (as root)

@@ -19,18 +19,8 @@ const MACHINES: u8 = 100;
 const WATCHED_FOR: Duration = Duration::from_mins(1);
 const DIAL_TIMEOUT: Duration = Duration::from_mins(2);
 
-/// The arguments with which the benchmark runs again, inside the machines' network.
-const INSIDE: [&str; 2] = ["--rows-only", "booting"];
-
 pub fn run(bench: &Bench) -> Result<()> {
-    let uid_map = std::fs::read_to_string("/proc/self/uid_map")?;
-    if !rustix::process::geteuid().is_root() || uid_map.split_whitespace().nth(2) == Some("1") {
-        eprintln!("`booting` is left out, since its machines need root");
-        return Ok(());
-    }
-    let (stado, peers) = (bench.stado.to_string_lossy(), bench.peers.to_string_lossy());
-    let arguments = [&["--stado", &*stado, "--peers", &*peers], &INSIDE[..]].concat();
-    let Some(network) = Network::enter_with(&arguments)? else { return Ok(()) };
+    let Some(network) = bench.enter_network("booting")? else { return Ok(()) };
     let mut agent_bytes = 0;
     median("SSH accepted to the job's start", 7, || ssh_to_job(bench, &network, &mut agent_bytes))?;
     show("The agent's download", format!("{:.2} MiB", agent_bytes as f64 / f64::from(1 << 20)));

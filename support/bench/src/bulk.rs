@@ -1,39 +1,37 @@
-//! Large outputs and logs, and working folders of many files.
+//! Large outputs and logs, and working folders and inputs of many files.
 
 use std::cell::Cell;
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 
 use crate::Bench;
+use crate::files::{self, MIB};
 use crate::home::Home;
-use crate::measure::{in_turns, median, show, time};
+use crate::measure::{in_turns, median, show, show_times, time};
 use crate::process::{bare, output};
 
-pub fn large_files(bench: &Bench) -> Result<()> {
+const DATASET_FILES: u32 = 100_000;
+const DATASET_FILE_BYTES: usize = 4 << 10;
+
+pub fn large_output(bench: &Bench) -> Result<()> {
     let folder = bench.folder()?;
-    let (weights, lines) = (folder.path().join("weights"), folder.path().join("lines"));
-    let mut random = fastrand::Rng::with_seed(1);
-    write(&weights, 2048, |block| random.fill(block))?;
+    let weights = folder.path().join("weights");
+    files::write_random(&weights, 2048 * MIB)?;
     // A link, so that the job's own writing is not in the time.
-    carry(bench, "A 2 GiB output", &weights, r#"ln "$0" "$STADO_OUTPUT_DIR""#, "output_bytes")?;
-    fs::remove_file(weights)?;
-    write(&lines, 1024, |block| {
+    carry(bench, "A 2 GiB output", &weights, r#"ln "$0" "$STADO_OUTPUT_DIR""#, "output_bytes")
+}
+
+pub fn large_log(bench: &Bench) -> Result<()> {
+    let folder = bench.folder()?;
+    let lines = folder.path().join("lines");
+    let mut random = fastrand::Rng::with_seed(1);
+    files::write(&lines, 1024 * MIB, |block| {
         block.fill_with(|| random.u8(b'a'..=b'z'));
         block.iter_mut().step_by(100).for_each(|byte| *byte = b'\n');
     })?;
     carry(bench, "A 1 GiB log", &lines, r#"cat "$0""#, "log_bytes")
-}
-
-fn write(path: &Path, mib: usize, mut fill: impl FnMut(&mut [u8])) -> Result<()> {
-    let (mut file, mut block) = (File::create(path)?, vec![0; 1 << 20]);
-    for _ in 0..mib {
-        fill(&mut block);
-        file.write_all(&block)?;
-    }
-    Ok(file.sync_all()?)
 }
 
 /// Times a job that hands over `file` by the shell `line`, until its result is durable.
@@ -45,11 +43,9 @@ fn carry(bench: &Bench, name: &str, file: &Path, line: &str, size_field: &str) -
         rustix::fs::sync();
         let took = time(|| {
             output(home.command("submit -- sh -c").arg(line).arg(file))?;
-            home.run("wait b2")
+            home.run_watched(&home.command("wait b2"))
         })?;
-        let [coordinator, agent] =
-            [home.coordinator()?.peak_memory()?, home.agent()?.peak_memory()?];
-        peaks.set(format!("{coordinator} and {agent}"));
+        peaks.set(home.peak_memory_with(home.agent()?)?);
         let stored = home.json("status b2")?["jobs"][0]["history"][0][size_field].as_u64();
         ensure!(stored >= Some(bytes), "only {stored:?} of {bytes} bytes were stored");
         Ok(took)
@@ -61,7 +57,7 @@ fn carry(bench: &Bench, name: &str, file: &Path, line: &str, size_field: &str) -
         time(|| output(bare("sh").args(["-c", line]).arg(file).current_dir(&folder)))
     };
     in_turns(3, &[(name, &stado), ("`cp` and `sync` of the same", &copy)])?;
-    show(&format!("{name}: peak memory of the coordinator and the agent"), peaks.take());
+    show("Peak memory", peaks.take());
     Ok(())
 }
 
@@ -81,5 +77,41 @@ pub fn working_folders(bench: &Bench) -> Result<()> {
             time(|| home.run("run -- true"))
         })?;
     }
+    Ok(())
+}
+
+/// Two batches in a row on the same input of many small files.
+pub fn dataset(bench: &Bench) -> Result<()> {
+    let dataset = bench.folder()?;
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut sample = [0; DATASET_FILE_BYTES];
+    for number in 0..DATASET_FILES {
+        let folder = dataset.path().join((number / 1000).to_string());
+        fs::create_dir_all(&folder)?;
+        random.fill(&mut sample);
+        fs::write(folder.join(format!("{number}.jpg")), sample)?;
+    }
+    let mut first = Vec::new();
+    let mut second = Vec::new();
+    let mut peaks = String::new();
+    // ext4 is slow to create files just after many were deleted, which would inflate a first batch.
+    let mut homes = Vec::new();
+    for _ in 0..3 {
+        let home = Home::local(bench)?;
+        let coordinator = home.start_coordinator()?;
+        home.run("run -- true")?;
+        let mut run = home.command("run --input");
+        run.arg(format!("data={}", dataset.path().display()));
+        run.args(["--", "sh", "-c", r#"test -s "$STADO_INPUT_DIR/data/99/99999.jpg""#]);
+        for times in [&mut first, &mut second] {
+            rustix::fs::sync();
+            times.push(time(|| home.run_watched(&run))?);
+        }
+        peaks = home.peak_memory_with(home.agent()?)?;
+        homes.push((home, coordinator));
+    }
+    show_times("A first batch on an input of 100,000 files", first);
+    show_times("A second batch on it", second);
+    show("Peak memory", peaks);
     Ok(())
 }

@@ -26,6 +26,11 @@ impl Home {
         Self::new(bench, &json!({"providers": ["local"]}))
     }
 
+    /// Runs jobs on registered hosts only.
+    pub fn with_hosts(bench: &Bench) -> Result<Self> {
+        Self::new(bench, &json!({"providers": ["local"], "local": {"this_host": false}}))
+    }
+
     /// Rents up to `quota` machines, without the pauses that Lambda asks for.
     pub fn renting(bench: &Bench, lambda: &Lambda, quota: usize) -> Result<Self> {
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
@@ -69,6 +74,10 @@ impl Home {
         self.folder.path().join("home")
     }
 
+    pub fn socket(&self) -> PathBuf {
+        self.root().join("stado.sock")
+    }
+
     pub fn working_folder(&self) -> PathBuf {
         self.folder.path().join("work")
     }
@@ -85,6 +94,14 @@ impl Home {
         output(&mut self.command(words))
     }
 
+    /// Runs a [`command`](Self::command) under GNU `time`, which notes its peak memory.
+    pub fn run_watched(&self, command: &Command) -> Result<String> {
+        let mut watched = process::bare("time");
+        watched.args(["--format=%M", "--append", "--output"]).arg(self.command_peaks());
+        watched.arg(command.get_program()).args(command.get_args());
+        output(watched.env("STADO_HOME", self.root()).current_dir(self.working_folder()))
+    }
+
     pub fn json(&self, words: &str) -> Result<Value> {
         Ok(serde_json::from_str(&self.run(&format!("--json {words}"))?)?)
     }
@@ -93,23 +110,33 @@ impl Home {
     pub fn start_coordinator(&self) -> Result<Daemon> {
         let log = File::create(self.root().join("coordinator.log"))?;
         let daemon = Daemon(self.command("coordinator").stderr(log).spawn()?);
-        let listens = || std::os::unix::net::UnixStream::connect(self.root().join("stado.sock"));
+        let listens = || std::os::unix::net::UnixStream::connect(self.socket());
         wait_until("the coordinator listens", || Ok(listens().is_ok()))?;
         Ok(daemon)
     }
 
     pub fn coordinator(&self) -> Result<Process> {
-        self.holder_of("coordinator.lock")
+        Process::holder_of(&self.root().join("coordinator.lock"))
     }
 
     pub fn agent(&self) -> Result<Process> {
-        self.holder_of("agent/agent.lock")
+        Process::holder_of(&self.root().join("agent/agent.lock"))
     }
 
-    fn holder_of(&self, lock: &str) -> Result<Process> {
-        let path = self.root().join(lock);
-        anyhow::ensure!(File::open(&path)?.try_lock().is_err(), "nothing holds {lock}");
-        Ok(Process(fs::read_to_string(path)?.trim().parse()?))
+    /// The peaks so far, of the [watched](Self::run_watched) commands, the coordinator and `agent`.
+    pub fn peak_memory_with(&self, agent: Process) -> Result<String> {
+        let peaks = fs::read_to_string(self.command_peaks())?;
+        let kib = peaks.lines().flat_map(str::parse::<f64>).fold(0.0, f64::max);
+        Ok(format!(
+            "Command {:.1} MiB, coordinator {}, agent {}",
+            kib / 1024.0,
+            self.coordinator()?.peak_memory()?,
+            agent.peak_memory()?
+        ))
+    }
+
+    fn command_peaks(&self) -> PathBuf {
+        self.folder.path().join("peaks")
     }
 }
 

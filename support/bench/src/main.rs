@@ -4,19 +4,26 @@
 mod booting;
 mod bulk;
 mod dstack;
+mod edits;
+mod files;
 mod fleet;
 mod history;
 mod home;
+mod host;
 mod lambda;
 mod launching;
 mod measure;
 mod process;
+mod relay;
 mod sweeps;
+mod tunnel;
+mod wire;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
+use conformance::isolation::Network;
 use tempfile::TempDir;
 
 #[derive(Parser)]
@@ -42,8 +49,13 @@ enum Part {
     Sweep,
     Arrays,
     Fleet,
-    Bulk,
+    Output,
+    Log,
     Folders,
+    Dataset,
+    Edit,
+    Checkpoint,
+    Tunnel,
     Booting,
 }
 
@@ -60,8 +72,13 @@ fn main() -> Result<()> {
             Part::Sweep => sweeps::small_jobs(&bench),
             Part::Arrays => sweeps::arrays(&bench),
             Part::Fleet => fleet::run(&bench),
-            Part::Bulk => bulk::large_files(&bench),
+            Part::Output => bulk::large_output(&bench),
+            Part::Log => bulk::large_log(&bench),
             Part::Folders => bulk::working_folders(&bench),
+            Part::Dataset => bulk::dataset(&bench),
+            Part::Edit => edits::input(&bench),
+            Part::Checkpoint => edits::checkpoint(&bench),
+            Part::Tunnel => tunnel::run(&bench),
             Part::Booting => booting::run(&bench),
         }?;
         // What one part left to be written must not be paid for by the next.
@@ -74,6 +91,18 @@ impl Bench {
     /// Beside the binary, since the temporary folder may be in memory, where a sync costs nothing.
     fn folder(&self) -> Result<TempDir> {
         Ok(tempfile::tempdir_in(self.stado.parent().unwrap_or(&self.stado))?)
+    }
+
+    /// Runs `part` again in a network of its own, and returns that network to the second run only.
+    fn enter_network(&self, part: &str) -> Result<Option<Network>> {
+        let uid_map = std::fs::read_to_string("/proc/self/uid_map")?;
+        if !rustix::process::geteuid().is_root() || uid_map.split_whitespace().nth(2) == Some("1") {
+            eprintln!("`{part}` is left out, since its machines need root");
+            return Ok(None);
+        }
+        let stado = self.stado.to_string_lossy();
+        let peers = self.peers.to_string_lossy();
+        Network::enter_with(&["--stado", &stado, "--peers", &peers, "--rows-only", part])
     }
 
     /// A command that runs one of the scripts in `peers/` with that peer's Python.

@@ -1,7 +1,8 @@
 //! Running programs, and reading what they use.
 
 use std::ffi::OsStr;
-use std::fs;
+use std::fs::{self, File};
+use std::path::Path;
 use std::process::{Child, Command};
 use std::time::Duration;
 
@@ -39,6 +40,12 @@ impl Drop for Daemon {
 pub struct Process(pub u32);
 
 impl Process {
+    /// The process that holds a lock file, and has written its id there.
+    pub fn holder_of(lock: &Path) -> Result<Self> {
+        ensure!(File::open(lock)?.try_lock().is_err(), "nothing holds {}", lock.display());
+        Ok(Self(fs::read_to_string(lock)?.trim().parse()?))
+    }
+
     /// Its resident set, and the part that is not a file's pages, which all processes share.
     pub fn memory(self) -> Result<String> {
         Ok(format!("{}, of which {} is its own", self.size("VmRSS:")?, self.size("RssAnon:")?))
