@@ -1,5 +1,6 @@
 //! The `stado` binary: it parses the command line, wires the providers and prints.
 
+mod allocator;
 mod arguments;
 mod cli;
 mod commands;
@@ -27,6 +28,7 @@ use crate::cli::Cli;
 use crate::context::Context;
 
 fn main() -> ExitCode {
+    allocator::tune();
     if cfg!(target_feature = "crt-static") {
         stado_agent::use_builtin_resolver();
     }

@@ -6,13 +6,14 @@ use bytes::Bytes;
 use fastcdc::v2020::FastCDC;
 use serde::{Deserialize, Serialize};
 
-use crate::{BATCH_BYTES, ChunkId};
+use crate::ChunkId;
 
 /// No boundary is looked for in the first part of a chunk, which saves two thirds of the search.
 /// Chunks then average 768 KiB. Changing these sizes changes every chunk.
 pub(crate) const MIN_CHUNK_BYTES: usize = 512 << 10;
 pub const MAX_CHUNK_BYTES: usize = 2 << 20;
 
+const READ_BYTES: usize = 2 * MAX_CHUNK_BYTES;
 const COMPRESSION_LEVEL: i32 = 1;
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 const SAMPLE_BYTES: usize = 4 << 10;
@@ -96,9 +97,9 @@ impl<R: Read> Chunker<R> {
             if self.is_at_end || length < self.buffer.len() || length == MAX_CHUNK_BYTES {
                 return Ok((length > 0).then(|| self.buffer.split_to(length)));
             }
-            let mut buffer = Vec::with_capacity(BATCH_BYTES);
+            let mut buffer = Vec::with_capacity(READ_BYTES);
             buffer.extend_from_slice(&self.buffer);
-            let room = BATCH_BYTES - buffer.len();
+            let room = READ_BYTES - buffer.len();
             self.is_at_end = (&mut self.source).take(room as u64).read_to_end(&mut buffer)? < room;
             buffer.shrink_to_fit();
             self.buffer = buffer.into();
