@@ -58,15 +58,16 @@ pub use upload::{ChunkSink, upload};
 pub use walk::{Found, walk_in_parallel};
 pub use workdir::{DEFAULT_MAX_WORKDIR, MAX_WORKDIR, list_workdir};
 
-/// The size of the chunks that one request carries. It may be exceeded by one chunk.
-pub const BATCH_BYTES: usize = 2 << 20;
+/// The size of the chunks that one request carries. It may be exceeded by one chunk, and then
+/// still mostly fits in two of OpenSSH's windows, which is two round trips of a tunnel.
+pub const BATCH_BYTES: usize = 3 << 20;
 /// The most chunks that one request carries.
 pub const MAX_BATCH_CHUNKS: usize = 256;
 /// The most chunks that one request asks about.
 pub const MAX_QUERY_CHUNKS: usize = 8192;
 /// How many batches one transfer works on at once. It hides the delay of a distant machine, and
 /// with [`BATCH_BYTES`] it bounds the memory.
-const CONCURRENT_BATCHES: usize = 10;
+const CONCURRENT_BATCHES: usize = 8;
 
 /// Runs `work` on a blocking thread.
 async fn blocking<T: Send + 'static>(
