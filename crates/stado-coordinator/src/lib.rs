@@ -17,6 +17,7 @@ mod lease;
 mod listeners;
 mod lookup;
 mod providers;
+mod remote;
 mod secrets;
 mod settings;
 mod shared;

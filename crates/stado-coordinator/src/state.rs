@@ -19,10 +19,12 @@ use tokio_util::task::TaskTracker;
 use crate::Result;
 use crate::agents::registry::Links;
 use crate::providers::Adapters;
+use crate::remote::RemoteData;
 use crate::storage::Records;
 
 pub(crate) struct AppState {
     pub records: Records,
+    pub remote: RemoteData,
     pub deployment: Deployment,
     pub home: Home,
     /// The threads that run requests, transfers and tunnels.

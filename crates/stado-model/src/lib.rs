@@ -61,7 +61,7 @@ pub use multipart_upload::MultipartUpload;
 pub use notice::{Notice, WebhookEvent};
 pub use operator::{FleetRequest, ReleaseRequest, StrayMachine};
 pub use pipeline::{Pipeline, PipelineStage};
-pub use preview::{PlannedRental, Preview, RankedOffer};
+pub use preview::{PlannedRental, Preview, RankedOffer, RemoteDownload};
 pub use provider::{FailedBoots, ProviderRecord};
 pub use reason::{Failure, Fault, ReleaseKind, Wait, WaitKind};
 pub use rerun::{Lineage, Rerun, Resume};

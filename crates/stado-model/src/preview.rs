@@ -21,6 +21,16 @@ pub struct Preview {
     pub waiting: Vec<String>,
     /// Under `ladder`, what `cheapest` would rent instead of the first rental, if that costs less.
     pub cheaper: Option<RankedOffer>,
+    /// What each machine would download from buckets, repositories and the web.
+    #[serde(default)]
+    pub downloads: Vec<RemoteDownload>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RemoteDownload {
+    pub source: String,
+    /// It is absent if the size is not known.
+    pub bytes: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -7,6 +7,7 @@ pub mod content;
 pub mod exec;
 pub mod layers;
 pub mod link;
+pub mod remote;
 
 mod common;
 mod cost;

@@ -168,6 +168,9 @@ pub struct AgentJob {
     pub source: Option<WorkdirSource>,
     pub inputs: BTreeMap<String, Bundle>,
     pub mounts: Vec<Mount>,
+    /// Whether the results are also copied to a bucket, which only the coordinator needs to know.
+    #[serde(default)]
+    pub has_output_to: bool,
     pub setup: Option<String>,
     pub shell: Option<String>,
     pub checkpoint: Option<String>,
@@ -191,6 +194,7 @@ impl From<BatchSpec> for AgentJob {
             source: job.source,
             inputs: job.inputs,
             mounts: job.mounts,
+            has_output_to: job.output_to.is_some(),
             setup: job.setup,
             shell: job.shell,
             checkpoint: job.checkpoint,

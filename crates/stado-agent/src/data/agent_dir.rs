@@ -81,6 +81,7 @@ impl AgentDir {
             last_checkpoint: root.join("last-checkpoint"),
             spooled_checkpoint: root.join("spooled-checkpoint"),
             unsaved_mounts: root.join("mounts"),
+            output_to: root.join("output-to"),
             cache: self.cache.clone(),
             all_inputs: self.inputs.clone(),
             root,
@@ -135,6 +136,8 @@ pub struct AttemptDir {
     pub spooled_checkpoint: PathBuf,
     /// The mounts that have changes left to save when the job has ended.
     pub unsaved_mounts: PathBuf,
+    /// It exists if the results are to be copied to a bucket.
+    pub output_to: PathBuf,
     /// The machine's cache, and the parent of every batch's inputs. All attempts share them.
     pub cache: PathBuf,
     pub all_inputs: PathBuf,
@@ -150,7 +153,7 @@ pub enum RecordEntry {
 
 impl AttemptDir {
     pub fn has_unsent_saves(&self) -> bool {
-        [&self.last_checkpoint, &self.spooled_checkpoint, &self.unsaved_mounts]
+        [&self.last_checkpoint, &self.spooled_checkpoint, &self.unsaved_mounts, &self.output_to]
             .iter()
             .any(|it| it.exists())
     }

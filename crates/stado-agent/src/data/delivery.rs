@@ -1,5 +1,5 @@
 //! Sends the files that an attempt left when it ended: its last checkpoint, the last changes to its
-//! mounts, then its results.
+//! mounts, then its results, and their copy for `--output-to`.
 
 use std::future::ready;
 use std::path::{Path, PathBuf};
@@ -55,7 +55,10 @@ impl Delivery {
         send_unsaved(mounts, self.attempt, link, &self.cache, &mut report).await;
         let sent = async { self.send_results(results?, &mut report).await }.await;
         match sent {
-            Ok(results) => Delivered { report, results },
+            Ok(results) => {
+                self.copy_to_bucket(results.as_deref(), &mut report).await;
+                Delivered { report, results }
+            }
             Err(error) => Delivered {
                 report: Report { log_bytes: report.log_bytes, ..Report::new(error.into()) },
                 results: None,

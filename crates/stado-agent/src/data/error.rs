@@ -7,18 +7,20 @@ use stado_content::{ContentError, InvalidInputName};
 use stado_model::Outcome;
 use tokio::task::JoinError;
 
-use crate::data::transfer::TransferError;
+use crate::data::transfer::{RemoteError, TransferError};
 
 pub type Result<T, E = DataError> = std::result::Result<T, E>;
 
-/// A failure that is the machine's fault, not the job's. It is `Clone` because every job that waits
-/// for one download or folder gets the same error.
+/// A failure that is the fault of the machine or of a remote source, not of the job. It is `Clone`
+/// because every job that waits for one download or folder gets the same error.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum DataError {
     #[error("disk full: cannot {action}")]
     DiskFull { action: String },
     #[error("cannot {action}: {cause}")]
     Failed { action: String, cause: Arc<dyn std::error::Error + Send + Sync> },
+    #[error("cannot {action}: {cause}")]
+    Remote { action: String, cause: RemoteError },
     #[error(transparent)]
     InputName(#[from] InvalidInputName),
     #[error("the working folder was not made")]
@@ -39,6 +41,8 @@ impl DataError {
     pub fn transfer(action: &str) -> impl Fn(TransferError) -> Self {
         move |error| match error {
             TransferError::Content(error) => Self::content(action)(error),
+            TransferError::Files(error) => Self::io(action)(error),
+            TransferError::Remote(cause) => Self::Remote { action: action.to_owned(), cause },
             error => Self::io(action)(io::Error::other(error)),
         }
     }
@@ -55,7 +59,11 @@ impl DataError {
 
 impl From<DataError> for Outcome {
     fn from(error: DataError) -> Self {
-        Self::InfrastructureError(error.to_string())
+        match error {
+            // Another machine would fail in the same way.
+            DataError::Remote { .. } => Self::Rejected(error.to_string()),
+            _ => Self::InfrastructureError(error.to_string()),
+        }
     }
 }
 

@@ -9,6 +9,7 @@ pub mod error;
 mod inputs;
 mod log;
 pub mod mounts;
+pub mod output_to;
 mod redactor;
 pub mod results;
 mod scratch;

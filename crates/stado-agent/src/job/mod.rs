@@ -24,14 +24,14 @@ use self::execute::Executed;
 use crate::boot::PythonInstall;
 use crate::data::cache::Cache;
 use crate::data::checkpoint::{CheckpointDir, LastSave, Restore, Saver, Sender};
-use crate::data::error::{DataError, joined};
+use crate::data::error::{DataError, blocking, joined};
 use crate::data::mounts::Mounts;
 use crate::data::results::{
     CHECKPOINT_FOLDER, CheckpointFiles, Provenance, Sources, WrittenFiles, summary,
 };
 use crate::data::transfer::{Client, Downloads, Progress, Uploader};
 use crate::data::workdir::{CLOCK_TICK, JobFolder, Workdir};
-use crate::data::{AttemptDir, Guard, Log, Scratch, TempDirs, TempPath};
+use crate::data::{AttemptDir, Guard, Log, Scratch, TempDirs, TempPath, output_to};
 use crate::environment::Environment;
 use crate::gpu::Gpus;
 use crate::os;
@@ -158,6 +158,9 @@ impl Job {
             };
             let restored = restore.map(|restore| restore.place(&checkpoint_dir)).transpose()?;
             let failed = DataError::io("make the job's folders");
+            if self.order.spec.has_output_to {
+                fs::create_dir_all(&self.files.output_to).map_err(failed)?;
+            }
             let tmp = self.temp_dirs.take().map_err(failed)?;
             let paths = Paths { workdir: &path, tmp: &tmp.path, checkpoint: &checkpoint_dir };
             let environment = self.environment(&paths, &folder, &variables).map_err(failed)?;
@@ -235,6 +238,15 @@ impl Job {
                      an installed file instead of editing it"
                 ));
             }
+        }
+
+        if self.order.spec.has_output_to {
+            let (files, dir) = (self.files.clone(), checkpoint_dir.clone());
+            let keep = move || {
+                output_to::keep_checkpoint(&files, &dir);
+                Ok(())
+            };
+            let _ = blocking(keep).await;
         }
 
         let LastSave { stored, has_unsaved_changes, mut left_out, problem } = last_save;

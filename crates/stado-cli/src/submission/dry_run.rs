@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context as _, Result};
+use indicatif::HumanBytes;
 use serde_json::{Value, json};
 use stado_client::{Session, routes};
 use stado_core::Money;
-use stado_model::{BatchLimits, Placement, PlannedRental, Preview, RankedOffer};
+use stado_model::{BatchLimits, Placement, PlannedRental, Preview, RankedOffer, RemoteDownload};
 use stado_protocol::{PipelineRequest, StageRequest, SubmitRequest};
 
 use super::offers;
@@ -78,6 +79,8 @@ async fn describe(session: &Session, request: &SubmitRequest) -> Result<(Value, 
         "machines": machines(&preview),
         "usd_per_hour": hourly_total(&preview).map(Money::as_dollars),
         "cheaper": preview.cheaper.as_ref().map(offers::to_json),
+        "downloads": preview.downloads,
+        "download_bytes_per_machine": download_bytes(&preview),
     });
     let count = counted(jobs as usize, "job");
     let need = &request.spec.need;
@@ -86,6 +89,7 @@ async fn describe(session: &Session, request: &SubmitRequest) -> Result<(Value, 
     parts.extend(preview.cheaper.as_ref().map(cheaper));
     let shown = preview.rentals.iter().map(|it| &it.ranked).chain(&preview.cheaper);
     parts.extend(output::join(offers::legend(shown), "\n"));
+    parts.extend(downloads(&preview));
     Ok((document, parts.join("\n\n")))
 }
 
@@ -165,6 +169,24 @@ fn reason(preview: &Preview, index: usize) -> String {
         (0, causes) => format!("{rank} that can be had ({})", causes.join("; ")),
         _ => rank.to_owned(),
     }
+}
+
+fn download_bytes(preview: &Preview) -> u64 {
+    preview.downloads.iter().filter_map(|it| it.bytes).fold(0, u64::saturating_add)
+}
+
+fn downloads(preview: &Preview) -> Option<String> {
+    let line = |RemoteDownload { source, bytes }: &RemoteDownload| match bytes {
+        Some(bytes) => format!("  {} from {source}", HumanBytes(*bytes)),
+        None => format!("  a file of unknown size from {source}"),
+    };
+    let lines = output::join(preview.downloads.iter().map(line), "\n")?;
+    let mut text = format!("Each machine would download this, unless it has it already:\n{lines}");
+    if let machines @ 2.. = machines(preview) {
+        let total = download_bytes(preview).saturating_mul(machines.into());
+        text += &format!("\nThat is {} for the {machines} new machines.", HumanBytes(total));
+    }
+    Some(text + "\nA bucket's provider may charge for data that leaves it.")
 }
 
 fn cheaper(offer: &RankedOffer) -> String {

@@ -38,6 +38,7 @@ pub(super) fn routes(state: &Arc<AppState>) -> Router {
         .route("/attempts/{attempt}/{target}/missing", post(missing))
         .route("/attempts/{attempt}/{target}/chunks", put(put_chunks))
         .route("/attempts/{attempt}/{target}/manifest", put(commit))
+        .merge(super::agent_remote::routes())
         .route_layer(from_fn_with_state(state.clone(), admit))
         .layer(DefaultBodyLimit::max(SubmitRequest::MAX_BYTES))
 }

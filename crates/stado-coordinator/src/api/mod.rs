@@ -2,6 +2,7 @@
 //! and a tunnel serves only the routes that a rented machine needs.
 
 mod agent_content;
+mod agent_remote;
 mod agents;
 mod auth;
 mod content;

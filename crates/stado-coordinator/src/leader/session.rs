@@ -164,6 +164,7 @@ async fn new_state(
     let objects = stado_ops::open_objects(home, profile);
     Ok(AppState {
         records: Records::new(store.clone(), objects, Some(deployment), home, profile),
+        remote: Default::default(),
         deployment: deployment.clone(),
         home: home.clone(),
         workers: shared.workers.clone(),

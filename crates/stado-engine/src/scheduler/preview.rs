@@ -70,6 +70,7 @@ impl Scheduler<'_> {
             jobs_waiting,
             waiting: reasons.iter().map(ToString::to_string).collect(),
             cheaper: cheaper.cloned(),
+            downloads: Vec::new(),
         })
     }
 

@@ -88,6 +88,10 @@ impl Changes {
         self.written.is_empty() && self.deleted.is_empty()
     }
 
+    pub fn written_entries(&self) -> impl Iterator<Item = &Scanned> {
+        self.current.iter().filter(|it| self.written.contains(&it.name))
+    }
+
     /// The stamps once all is saved, except for the files in `unsaved`.
     pub fn stamps_without(&self, unsaved: &HashSet<PathBuf>) -> Arc<[u64]> {
         self.current.iter().filter(|it| !unsaved.contains(&it.name)).map(|it| it.stamp).collect()

@@ -1,6 +1,7 @@
 //! An attempt's mounts. Each is its own copy of a source, which is at the mount's path while a
 //! command runs. What the job changes in a writable one is saved as it runs, and when it ends.
 
+mod bucket;
 mod changes;
 mod points;
 mod save;
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use stado_model::{AttemptId, Mount, Outcome, Source};
-use stado_protocol::content::{SaveNumber, Target};
+use stado_protocol::content::SaveNumber;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -25,7 +26,7 @@ use self::save::Destination;
 pub use self::unsaved::send_unsaved;
 use crate::data::cache::{Cache, Replica, Request};
 use crate::data::error::{DataError, Result, blocking};
-use crate::data::transfer::{Client, Progress, TransferError, Uploader};
+use crate::data::transfer::{Client, Progress, TransferError};
 use crate::data::workdir::CLOCK_TICK;
 use crate::data::{AttemptDir, Log};
 use crate::runtime::Runtime;
@@ -35,6 +36,8 @@ const MIN_SAVE_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_SAVE_INTERVAL: Duration = Duration::from_mins(5);
 /// The pause after a save is this many times as long as the save.
 const PAUSE_FACTOR: u32 = 10;
+/// Other jobs may change a bucket folder between its listing and its download.
+const MAX_LISTINGS: u32 = 5;
 
 pub struct Mounts {
     attempt: AttemptId,
@@ -87,25 +90,27 @@ impl Mounts {
     }
 
     async fn open_one(&self, position: u32, mount: &Mount) -> Result<Opened> {
-        let target = Target::Mount(position);
-        let uploader =
-            Uploader::new(self.client.clone(), self.attempt, target, Progress::default());
-        let mut root = mount.content.clone();
-        let mut is_writable = mount.source.as_ref().is_some_and(Source::is_writable);
-        if is_writable {
-            let latest = uploader.open().await.map_err(DataError::fetching(WHAT))?;
-            (root, is_writable) = (Some(latest.content), latest.is_writable);
-        }
-        let root = root.ok_or(TransferError::BadAnswer).map_err(DataError::fetching(WHAT))?;
-        let origin = mount.source.as_ref().map_or(mount.path.clone(), Source::to_string);
-        let request = Request { root, origin, is_read_only: !is_writable };
-        let replica = self.cache.replica(request, WHAT).await?;
+        let client = self.client.clone();
+        let destination =
+            Destination::new((self.attempt, position), mount, client, Progress::default());
+        let mut listings = 1;
+        let replica = loop {
+            let request = request_for(mount, &destination).await?;
+            let may_list_again = !request.is_read_only && listings < MAX_LISTINGS;
+            match self.cache.replica(request, WHAT).await {
+                Err(DataError::Remote { cause, .. })
+                    if cause.is_stale_listing() && may_list_again =>
+                {
+                    listings += 1;
+                }
+                replica => break replica?,
+            }
+        };
         let mount = mount.clone();
         blocking(move || {
             let mut writable = None;
-            if is_writable {
+            if !replica.request().is_read_only {
                 let synced = Synced::of(&replica).map_err(DataError::io("read the mount"))?;
-                let destination = Destination { uploader };
                 writable = Some(Writable { destination, synced, saves: 0, is_uncertain: false });
             }
             Ok(Opened { mount, replica, seen_at: PathBuf::new(), writable })
@@ -201,6 +206,18 @@ impl Mounts {
     }
 }
 
+async fn request_for(mount: &Mount, destination: &Destination) -> Result<Request> {
+    let mut root = mount.content.clone();
+    let mut is_writable = mount.source.as_ref().is_some_and(Source::is_writable);
+    if is_writable {
+        let latest = destination.open().await.map_err(DataError::fetching(WHAT))?;
+        (root, is_writable) = (Some(latest.content), latest.is_writable);
+    }
+    let root = root.ok_or(TransferError::BadAnswer).map_err(DataError::fetching(WHAT))?;
+    let origin = mount.source.as_ref().map_or(mount.path.clone(), Source::to_string);
+    Ok(Request { root, origin, is_read_only: !is_writable })
+}
+
 impl Opened {
     fn is_in_workdir(&self) -> bool {
         !self.mount.path.starts_with(['/', '~'])
@@ -227,6 +244,7 @@ impl Opened {
         let action = format!("save the mount {}", self.mount.path);
         let root = self.replica.path();
         let activity = open_files.map(|open| Activity::new(open, &[&root, &self.seen_at]));
+        writable.destination.settle(&mut writable.synced);
         let synced = writable.synced.clone();
         let find = move || Ok(Changes::find(root, &synced, activity.as_ref()));
         let changes = blocking(find).await?.map_err(DataError::io(&action))?;
@@ -246,7 +264,7 @@ impl Opened {
     fn finish(self, position: u32, unsaved_folder: &Path) -> Result<Option<String>> {
         let Self { mount, mut replica, writable, .. } = self;
         let path = &mount.path;
-        let Some(Writable { synced, saves, is_uncertain, .. }) = writable else {
+        let Some(Writable { mut destination, mut synced, saves, is_uncertain }) = writable else {
             let warning = format!("the job changed the read-only mount {path}, which is not kept");
             return Ok((!replica.is_intact()).then_some(warning));
         };
@@ -257,6 +275,7 @@ impl Opened {
         }
         let action = format!("save the mount {path}");
         let failed = DataError::io(&action);
+        destination.settle(&mut synced);
         if is_uncertain || !Changes::find(replica.path(), &synced, None).map_err(failed)?.is_empty()
         {
             unsaved::keep(unsaved_folder, position, &mount, replica, &synced).map_err(failed)?;

@@ -8,18 +8,25 @@ use stado_content::{
     ChunkSink, ContentError, HashCache, Kind, Listing, Manifest, Split, StoredChunk, Tree,
     is_inner_link,
 };
-use stado_protocol::content::SaveNumber;
+use stado_model::{AttemptId, Mount, Source};
+use stado_protocol::content::{OpenedMount, SaveNumber, Target};
 use tokio::task::spawn_blocking;
 
+use super::bucket::BucketDestination;
 use super::changes::{Changes, Synced};
 use crate::data::checkpoint::is_text;
-use crate::data::transfer::{TransferError, Uploader};
+use crate::data::transfer::{Bucket, Client, Progress, TransferError, Uploader};
 
 /// Each save can add inline chunks to the manifest. Over this size they are stored apart.
 const MAX_INLINE_BYTES: usize = 1 << 20;
 
-pub(super) struct Destination {
-    pub uploader: Uploader,
+pub(super) enum Destination {
+    Volume(VolumeDestination),
+    Bucket(Box<BucketDestination>),
+}
+
+pub(super) struct VolumeDestination {
+    uploader: Uploader,
 }
 
 pub(super) struct Saved {
@@ -29,9 +36,54 @@ pub(super) struct Saved {
 }
 
 impl Destination {
+    pub fn new(
+        (attempt, position): (AttemptId, u32),
+        mount: &Mount,
+        client: Client,
+        progress: Progress,
+    ) -> Self {
+        let target = Target::Mount(position);
+        if let Some(Source::Remote(url)) = &mount.source {
+            let bucket = Bucket::new(client, attempt, target, progress);
+            return Self::Bucket(BucketDestination::new(bucket, url.clone()).into());
+        }
+        Self::Volume(VolumeDestination {
+            uploader: Uploader::new(client, attempt, target, progress),
+        })
+    }
+
+    /// What the attempt starts with.
+    pub async fn open(&self) -> Result<OpenedMount, TransferError> {
+        match self {
+            Self::Volume(volume) => volume.uploader.open().await,
+            Self::Bucket(bucket) => bucket.bucket.open().await,
+        }
+    }
+
+    pub async fn save(
+        &mut self,
+        changes: Changes,
+        synced: &Synced,
+        number: SaveNumber,
+    ) -> Result<Saved, TransferError> {
+        match self {
+            Self::Volume(volume) => volume.save(changes, synced, number).await,
+            Self::Bucket(bucket) => bucket.save(changes, synced).await,
+        }
+    }
+
+    /// Adds what a save did before it failed or was cut short. A volume's does all or nothing.
+    pub fn settle(&mut self, synced: &mut Synced) {
+        if let Self::Bucket(bucket) = self {
+            bucket.settle(synced);
+        }
+    }
+}
+
+impl VolumeDestination {
     /// The manifest has the unchanged files as they were given, so only the changed ones are read,
     /// and the coordinator can tell which they are.
-    pub async fn save(
+    async fn save(
         &self,
         changes: Changes,
         synced: &Synced,

@@ -12,14 +12,14 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 use stado_content::Manifest;
 use stado_model::{AttemptId, Mount, Outcome, Report};
-use stado_protocol::content::{SaveNumber, Target};
+use stado_protocol::content::SaveNumber;
 
 use super::changes::{Changes, Synced};
 use super::save::{Destination, Saved};
 use crate::data::cache::{Cache, Replica, Request};
 use crate::data::error::{DataError, blocking};
 use crate::data::scratch;
-use crate::data::transfer::{Client, Progress, TransferError, Uploader};
+use crate::data::transfer::{Client, Progress, TransferError};
 use crate::util::{dir_entries, read_json, write_json};
 
 #[derive(Serialize, Deserialize)]
@@ -61,10 +61,11 @@ pub async fn send_unsaved(
         let about = read_json::<About>(&folder.join("about.json"));
         // The cache has the files of one that has been sent.
         let Some(about) = about.filter(|_| folder.join("files").exists()) else { continue };
-        let target = Target::Mount(about.position);
-        let uploader = Uploader::new(client.clone(), attempt, target, progress.clone());
+        let (client, progress) = (client.clone(), progress.clone());
+        let destination =
+            Destination::new((attempt, about.position), &about.mount, client, progress);
         let path = about.mount.path.clone();
-        match send(folder, about, uploader, cache.clone()).await {
+        match send(folder, about, destination, cache.clone()).await {
             Ok(left_out) => report.summary.warnings.extend(describe(&path, &left_out)),
             Err(error) => {
                 let is_final = matches!(error, TransferError::Refused(_));
@@ -84,7 +85,7 @@ pub async fn send_unsaved(
 async fn send(
     folder: PathBuf,
     About { request, stamps, .. }: About,
-    uploader: Uploader,
+    mut destination: Destination,
     cache: Cache,
 ) -> Result<Vec<(PathBuf, String)>, TransferError> {
     let files = folder.join("files");
@@ -96,8 +97,7 @@ async fn send(
     };
     let found = tokio::task::spawn_blocking(find).await.map_err(io::Error::from);
     let (changes, synced) = found.flatten().map_err(TransferError::Files)?;
-    let Saved { synced, left_out } =
-        Destination { uploader }.save(changes, &synced, SaveNumber::LAST).await?;
+    let Saved { synced, left_out } = destination.save(changes, &synced, SaveNumber::LAST).await?;
     let keep = move || {
         // Without this, the next job on this machine is only slower.
         let _ = cache.keep_replica(&files, request, &synced.manifest, synced.stamps.to_vec());

@@ -11,6 +11,7 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::client::Request;
+use super::remote::RemoteDownload;
 use super::{Client, Progress, TransferError};
 
 /// All of the agent's downloads. They share one progress, since jobs share what they wait for.
@@ -63,7 +64,10 @@ impl Given {
         download: Download,
         source: &impl ChunkSource<Error = TransferError>,
     ) -> Result<(), TransferError> {
-        self.downloads.progress.add_total(download.bytes());
+        let Downloads { client, progress, .. } = &self.downloads;
+        progress.add_total(download.bytes());
+        // The remote files come first, since the rest gives the folders their modes and times.
+        RemoteDownload::new(client, &self.path, progress, &download).run().await?;
         download.run(source).await.map(|_| ())
     }
 }

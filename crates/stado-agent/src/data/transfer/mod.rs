@@ -3,6 +3,7 @@
 mod client;
 mod data_ports;
 mod download;
+mod remote;
 mod upload;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use stado_model::Transfer;
 
 pub use self::client::{Client, Peer};
 pub use self::download::{Downloads, Given};
+pub use self::remote::{Bucket, LocalFile, RemoteError, Sent};
 pub use self::upload::Uploader;
 
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +32,11 @@ pub enum TransferError {
     Unreadable,
     #[error(transparent)]
     Files(std::io::Error),
+    #[error(transparent)]
+    Remote(#[from] RemoteError),
+    /// This may be the fault of the machine's network.
+    #[error("cannot reach {location} from this machine: {cause}")]
+    Unreachable { location: String, cause: String },
 }
 
 /// The progress of one or more transfers, in bytes.

@@ -1,8 +1,10 @@
 //! Access control for one agent in the object store: it may read and write only the objects of
 //! the attempts that are assigned to it.
 
+mod buckets;
 mod files;
 mod mounts;
+mod remote;
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -36,6 +38,8 @@ struct Grant {
     checkpoint: Option<Given>,
     /// For each writable mount that is open, what the attempt started with and what it last saved.
     mounts: BTreeMap<u32, [Given; 2]>,
+    /// The rest of its job's results, for `--output-to`.
+    stored_results: Option<Given>,
     /// Whether something that it was given is missing from the store, or damaged there.
     has_damaged_files: bool,
     is_running: bool,
@@ -57,7 +61,8 @@ impl Given {
 
 impl Grant {
     fn given(&self) -> impl Iterator<Item = &Given> {
-        self.checkpoint.iter().chain(&self.content).chain(self.mounts.values().flatten())
+        let mounts = self.mounts.values().flatten();
+        self.checkpoint.iter().chain(&self.content).chain(mounts).chain(&self.stored_results)
     }
 }
 
@@ -107,6 +112,7 @@ impl Grants {
             content,
             checkpoint,
             mounts: BTreeMap::new(),
+            stored_results: None,
             has_damaged_files: false,
             is_running: false,
             is_finished: false,
@@ -117,6 +123,7 @@ impl Grants {
     pub fn revoke(&self, attempt: AttemptId) {
         self.records.activities.retire(attempt);
         self.attempts.lock().remove(&attempt);
+        self.close_buckets(attempt);
     }
 
     /// Called when the link ends. Requests that are still in flight then find nothing granted.

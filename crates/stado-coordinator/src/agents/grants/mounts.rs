@@ -73,7 +73,7 @@ impl Grants {
         self.records.store.mounts_of(attempt).await.map_err(database)
     }
 
-    fn grant_mount(&self, attempt: AttemptId, position: u32, mount: &AttemptMount) {
+    pub(super) fn grant_mount(&self, attempt: AttemptId, position: u32, mount: &AttemptMount) {
         let given = [&mount.given, &mount.base].map(|root| Given::root(&self.records, root));
         self.with_grant(attempt, |grant| grant.mounts.insert(position, given));
     }

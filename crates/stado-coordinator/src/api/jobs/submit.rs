@@ -27,7 +27,10 @@ pub async fn preview(
 ) -> JsonResult<Preview> {
     let mut prepared = Draft::from_client(request)?.prepare(&leader, &caller).await?;
     let spec = Arc::make_mut(&mut prepared.submission.spec);
-    if prepared.unmet.is_empty() && spec.sources().next().is_some() {
+    let mut downloads = Vec::new();
+    if !prepared.unmet.is_empty() || spec.sources().next().is_none() {
+        sources::check(&leader.state, spec).await?;
+    } else {
         // A dry run uploads nothing, and gives its own estimate of the disk that uploads need.
         let mut sources_only = spec.clone();
         sources_only.bundle = None;
@@ -35,11 +38,12 @@ pub async fn preview(
         sources_only.mounts.retain(|mount| mount.source.is_some());
         sources::resolve(&leader.state, &mut sources_only).await?;
         spec.need.data = spec.need.data.saturating_add(sources_only.need.data);
+        downloads = sources::remote::downloads(&sources_only);
     }
     match leader.state.request(Request::Preview(prepared.submission)).await? {
         Reply::Previewed(mut preview) => {
             preview.waiting.extend(prepared.unmet.iter().map(ToString::to_string));
-            Ok(Json(*preview))
+            Ok(Json(Preview { downloads, ..*preview }))
         }
         other => Err(ApiError::internal(format!("a preview was answered with {other:?}")).into()),
     }

@@ -30,6 +30,7 @@ use stado_store::{
 use tokio::sync::{Mutex, Notify};
 
 pub(crate) use self::chunks::Upload;
+pub(crate) use self::draft::Draft;
 use self::protection::{Protected, Protection};
 
 /// A change that a crash may cut short is checked after this long.

@@ -1,5 +1,6 @@
 //! Looks up the sources of a job's inputs and mounts.
 
+pub(crate) mod remote;
 mod results;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use stado_model::{BatchSpec, Bundle, Source, VolumeName};
 use stado_protocol::ApiError;
 use stado_store::Objects;
 
+pub(crate) use self::results::stored_results;
 use super::Records;
 use super::volumes::UserVolume;
 use crate::Result;
@@ -27,15 +29,16 @@ pub(crate) async fn check(state: &AppState, spec: &BatchSpec) -> Result<()> {
                 volume_of(&state.records, name, spec).find().await.map_err(lookup_error)?;
             }
             Source::Results(_) => {}
-            Source::Remote(url) => return Err(ApiError::refused(format!("cannot read {url}"))),
+            Source::Remote(url) => remote::check_readable(state, url, spec)?,
         }
     }
-    Ok(())
+    remote::check_output_to(state, spec).await
 }
 
 /// Records in `spec` what each source holds now, and the disk that all of the job's data needs.
 /// An error that is not retryable is a refusal, such as a missing object.
 pub(crate) async fn resolve(state: &AppState, spec: &mut BatchSpec) -> Result<()> {
+    remote::check_output_to(state, spec).await?;
     let mut found = BTreeMap::new();
     // Inputs come first, so a source that is also an input is one that must exist.
     for (position, source) in spec.sources().enumerate() {
@@ -74,7 +77,7 @@ async fn look_up(
             volume.content(found.as_ref(), LINGER).await.map_err(lookup_error)
         }
         Source::Results(target) => results::look_up(&state.records, *target, LINGER).await,
-        Source::Remote(url) => Err(ApiError::refused(format!("cannot read {url}"))),
+        Source::Remote(url) => remote::look_up(state, url, spec.user.as_deref(), is_input).await,
     }
 }
 
@@ -87,7 +90,7 @@ pub(crate) fn volume_of<'a>(
     UserVolume { records, name, user: spec.user.as_deref(), is_admin: spec.user.is_none() }
 }
 
-fn lookup_error(error: io::Error) -> ApiError {
+pub(crate) fn lookup_error(error: io::Error) -> ApiError {
     match is_store_failure(&error) || Objects::is_outage(&error) {
         true => ApiError { retryable: true, ..ApiError::internal(error) },
         false => ApiError::refused(error),
