@@ -49,7 +49,10 @@ async fn forward_port(
 ) -> Result<(), TunnelError> {
     let listen = async {
         let connection = destination.open().await?;
-        connection.listen([port]).await.map(|_| connection)
+        // OpenSSH sets TCP_NODELAY only once it has run a command. Until then each renewal of a
+        // channel's window waits a round trip longer.
+        let (listening, _) = tokio::join!(connection.listen([port]), connection.run_script(""));
+        listening.map(|_| connection)
     };
     let mut connection = match listen.await {
         Ok(connection) => connection,
