@@ -3,23 +3,21 @@
 use std::cell::Cell;
 use std::fs;
 use std::path::Path;
-use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 
 use crate::Bench;
 use crate::files::{self, MIB};
 use crate::home::Home;
 use crate::host::{Deployment, Host};
-use crate::measure::{in_turns, median, show, show_times, time, wait_until};
+use crate::measure::{in_turns, show, time, wait_until};
 use crate::process::{Daemon, bare, output};
 use crate::wire::Wire;
 
 const ROUND_TRIP: Duration = Duration::from_millis(100);
 const FILE_BYTES: u64 = 512 * MIB;
 const RUNS: usize = 3;
-const TRIVIAL_JOB: &str = "run --no-workdir -- true";
 
 #[derive(Clone, Copy)]
 enum Direction {
@@ -48,11 +46,8 @@ pub fn run(bench: &Bench) -> Result<()> {
         let scp = || scp(&Host::start(bench, &wire)?, direction, &file);
         in_turns(RUNS, &[(name, &stado), ("`scp` of the same", &scp)])?;
         show("Peak memory", peaks.take());
-        let times = trivial_jobs_during(&Deployment::start(bench, &wire)?.home, direction, &file)?;
-        show_times("A trivial job on the same machine meanwhile", times);
     }
-    let deployment = Deployment::start(bench, &wire)?;
-    median("A trivial job with no transfer", 7, || time(|| deployment.home.run(TRIVIAL_JOB)))
+    Ok(())
 }
 
 /// Times the whole command, which starts and ends with a plain file as `scp` does.
@@ -92,17 +87,4 @@ fn scp(host: &Host, direction: Direction, file: &Path) -> Result<Duration> {
     let took = time(|| output(&mut scp))?;
     ensure!(fs::metadata(copy)?.len() == FILE_BYTES, "scp copied only a part");
     Ok(took)
-}
-
-/// A job's orders and reports pass over the link, so this shows whether files hold the link up.
-fn trivial_jobs_during(home: &Home, direction: Direction, file: &Path) -> Result<Vec<Duration>> {
-    thread::scope(|scope| {
-        let transfer = scope.spawn(|| transfer(home, direction, file));
-        let mut times = Vec::new();
-        while !transfer.is_finished() {
-            times.push(time(|| home.run(TRIVIAL_JOB))?);
-        }
-        transfer.join().map_err(|_| anyhow!("the transfer panicked"))??;
-        Ok(times)
-    })
 }
