@@ -47,7 +47,7 @@ pub enum Command {
         #[arg(long, short)]
         follow: bool,
     },
-    /// Fetch the files that a job or batch wrote
+    /// Fetch the files that a job or batch wrote, or has written so far
     Results(results::Command),
     /// Keep files between jobs, on any provider, in folders that --mount PATH=volume:NAME gives them
     #[command(subcommand)]

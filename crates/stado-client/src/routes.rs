@@ -9,7 +9,7 @@ use bytes::Bytes;
 use reqwest::Method;
 use serde::de::DeserializeOwned;
 use stado_model::{MarketOrder, Preview, Target, Update, Volume};
-use stado_protocol::content::{ChunkQuery, Missing};
+use stado_protocol::content::{ChunkQuery, Missing, SnapshotRequest, SnapshotState};
 use stado_protocol::exec::{ExecInfo, ExecRequest};
 use stado_protocol::{
     ApiError, Billing, CostQuery, CostReport, Diagnosis, FiledRequest, FiledRequests, FleetRequest,
@@ -39,6 +39,8 @@ pub const SET_QUEUE: Route<QueueRequest, ()> = command(Method::PUT, "queue");
 pub const MISSING_CHUNKS: Route<ChunkQuery, Missing> = write(Method::POST, "chunks/missing");
 /// Whether a manifest is stored with all its chunks.
 pub const CHECK_MANIFEST: Route<(), bool> = write(Method::POST, "manifests/{}/check");
+pub const TAKE_SNAPSHOT: Route<SnapshotRequest, u32> = write(Method::POST, "attempts/{}/snapshots");
+pub const SNAPSHOT: Route<(), SnapshotState> = write(Method::GET, "attempts/{}/snapshots/{}");
 pub const VOLUMES: Route<(), VolumeList> = read("volumes");
 pub const VOLUME: Route<(), Volume> = read("volumes/{}");
 pub const ADD_TO_VOLUME: Route<VolumeAddition, Volume> = write(Method::POST, "volumes/{}");

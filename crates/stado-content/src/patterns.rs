@@ -42,11 +42,16 @@ impl Default for Discard {
 
 /// The files that are fetched. With no pattern, that is all of them.
 #[derive(Clone, Default)]
-pub struct Include(Option<Gitignore>);
+pub struct Include(Option<Gitignore>, Vec<String>);
 
 impl Include {
     pub fn new(patterns: &[String]) -> Result<Self, PatternError> {
-        (!patterns.is_empty()).then(|| compile("--include", patterns)).transpose().map(Self)
+        let compiled = (!patterns.is_empty()).then(|| compile("--include", patterns));
+        Ok(Self(compiled.transpose()?, patterns.to_vec()))
+    }
+
+    pub fn patterns(&self) -> &[String] {
+        &self.1
     }
 
     pub fn is_all(&self) -> bool {

@@ -5,6 +5,9 @@
 //! ```text
 //! GET  given/{sha256}                        a manifest that one of its attempts was given
 //! POST given/{sha256}/chunks                 ChunkQuery -> the chunks
+//! POST given/{sha256}/urls                   ChunkQuery -> [SignedChunk], to read from a bucket
+//! POST attempts/{attempt}/{target}/urls      [NewChunk] -> [SignedChunk], to write to a bucket
+//! POST attempts/{attempt}/snapshot/failure   the cause, with SaveNumber
 //! POST attempts/{attempt}/{target}/open      -> OpenedMount, for a mount of a writable source
 //! POST attempts/{attempt}/{target}/missing   ChunkQuery -> Missing
 //! PUT  attempts/{attempt}/{target}/chunks    the chunks
@@ -16,7 +19,7 @@ use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stado_model::{AttemptId, Bundle, ChunkId, VolumeName};
+use stado_model::{AttemptId, Bundle, ChunkId, SignedRequest, VolumeName};
 
 pub const AGENT_PATH: &str = "/v1/agent/content";
 /// In each response to an agent: how many requests with chunks it may have in flight. The
@@ -36,6 +39,39 @@ pub struct ChunkQuery {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Missing {
     pub missing: Vec<ChunkId>,
+}
+
+/// A chunk that an agent asks to write to the store's bucket itself.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct NewChunk {
+    pub id: ChunkId,
+    pub bytes: u32,
+    /// Its size after compression.
+    pub stored_bytes: u32,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SignedChunk {
+    pub id: ChunkId,
+    pub request: SignedRequest,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct SnapshotRequest {
+    /// Patterns as in a `.gitignore` file. With none, all files are included.
+    #[serde(default)]
+    pub include: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum SnapshotState {
+    Pending,
+    /// It can be downloaded for about an hour, as `snapshot:ATTEMPT:NUMBER`.
+    Stored,
+    Failed {
+        cause: String,
+    },
 }
 
 /// Groups the requests of one upload. Its chunks are kept for a day, or until its manifest is stored.
@@ -64,6 +100,8 @@ pub enum Target {
     Checkpoint,
     /// Its copy of a volume, by the position of the mount in the job's spec.
     Mount(u32),
+    /// What it has written so far. The number of the save is that of the snapshot.
+    Snapshot,
 }
 
 /// What an attempt starts with in a mount.
@@ -78,6 +116,7 @@ impl fmt::Display for Target {
         match self {
             Self::Outputs => f.write_str("outputs"),
             Self::Checkpoint => f.write_str("checkpoint"),
+            Self::Snapshot => f.write_str("snapshot"),
             Self::Mount(position) => write!(f, "mount-{position}"),
         }
     }
@@ -89,6 +128,7 @@ impl TryFrom<String> for Target {
     fn try_from(text: String) -> Result<Self, UnknownContent> {
         match text.as_str() {
             "outputs" => Ok(Self::Outputs),
+            "snapshot" => Ok(Self::Snapshot),
             "checkpoint" => Ok(Self::Checkpoint),
             _ => parse(text.strip_prefix("mount-").ok_or(UnknownContent)?).map(Self::Mount),
         }
@@ -102,12 +142,16 @@ pub enum ContentId {
     Outputs(AttemptId),
     /// A job's checkpoint, by the attempt that saved it and the hash that its status gives.
     Checkpoint(AttemptId, String),
+    /// What a running attempt had written, by the number of the snapshot.
+    Snapshot(AttemptId, u32),
     /// A version of a volume, by its hash.
     Volume(VolumeName, String),
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("write outputs:ATTEMPT, checkpoint:ATTEMPT:SHA256 or volume:NAME:SHA256")]
+#[error(
+    "write outputs:ATTEMPT, checkpoint:ATTEMPT:SHA256, snapshot:ATTEMPT:NUMBER or volume:NAME:SHA256"
+)]
 pub struct UnknownContent;
 
 impl fmt::Display for ContentId {
@@ -115,6 +159,7 @@ impl fmt::Display for ContentId {
         match self {
             Self::Outputs(attempt) => write!(f, "outputs:{attempt}"),
             Self::Checkpoint(attempt, sha256) => write!(f, "checkpoint:{attempt}:{sha256}"),
+            Self::Snapshot(attempt, number) => write!(f, "snapshot:{attempt}:{number}"),
             Self::Volume(name, sha256) => write!(f, "volume:{name}:{sha256}"),
         }
     }
@@ -127,6 +172,7 @@ impl TryFrom<String> for ContentId {
         match text.split(':').collect::<Vec<_>>()[..] {
             ["outputs", attempt] => Ok(Self::Outputs(parse(attempt)?)),
             ["checkpoint", attempt, sha256] => Ok(Self::Checkpoint(parse(attempt)?, sha256.into())),
+            ["snapshot", attempt, number] => Ok(Self::Snapshot(parse(attempt)?, parse(number)?)),
             ["volume", name, sha256] => Ok(Self::Volume(parse(name)?, sha256.into())),
             _ => Err(UnknownContent),
         }

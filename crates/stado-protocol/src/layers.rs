@@ -15,6 +15,8 @@ const CHECKPOINT_FOLDER: &str = "checkpoint";
 pub enum Content {
     #[default]
     Results,
+    /// Also what the jobs that have not ended have written so far.
+    ResultsSoFar,
     CheckpointOnly,
 }
 
@@ -40,8 +42,13 @@ impl Layer {
 pub fn for_job(checkpoint_dir: Option<&str>, job: &JobStatus, content: Content) -> Vec<Layer> {
     let checkpoint = Layer::checkpoint(job, checkpoint_path(checkpoint_dir, job));
     let checkpoint = checkpoint.filter(|_| needs_checkpoint(job, content));
+    if content == Content::ResultsSoFar && !job.state.is_final() {
+        let (last, earlier) = job.history.split_last().unzip();
+        let earlier = earlier_outputs(job, earlier.unwrap_or_default());
+        return earlier.chain(checkpoint).chain(last.and_then(outputs_of)).collect();
+    }
     let ended = job.history.split_last().filter(|_| job.state.is_final());
-    let Some((last, earlier)) = ended.filter(|_| content == Content::Results) else {
+    let Some((last, earlier)) = ended.filter(|_| content != Content::CheckpointOnly) else {
         return Vec::from_iter(checkpoint);
     };
     earlier_outputs(job, earlier).chain(checkpoint).chain(outputs_of(last)).collect()
@@ -72,7 +79,9 @@ fn outputs_of(attempt: &AttemptStatus) -> Option<Layer> {
 
 /// Whether the job's stored checkpoint, if it has one, is to be fetched.
 pub fn needs_checkpoint(job: &JobStatus, content: Content) -> bool {
-    if content == Content::CheckpointOnly {
+    if content == Content::CheckpointOnly
+        || (content == Content::ResultsSoFar && !job.state.is_final())
+    {
         return true;
     }
     let Some(last) = job.history.last().filter(|_| job.state.is_final()) else { return false };

@@ -106,12 +106,20 @@ pub enum ToAgent {
     /// The first message to an agent that is accepted. It has an entry for each attempt of the
     /// greeting that is still wanted; an `AckResult` follows for each of the others. The
     /// token is for the requests that move files, and is valid until this link ends.
-    Welcome { version: u32, received: Vec<Received>, token: String },
+    Welcome {
+        version: u32,
+        received: Vec<Received>,
+        token: String,
+        /// Whether the store is a bucket, which the agent can ask to use directly.
+        has_bucket: bool,
+    },
     /// Sent instead of `Welcome` when this coordinator cannot serve the agent and another could.
     /// The agent keeps its jobs and results, and reconnects.
     Refuse { reason: String },
     /// Run this attempt. Repeating it for an attempt that the agent has does nothing.
     Start(StartOrder),
+    /// Send the files that the attempt has written so far.
+    Snapshot(SnapshotOrder),
     /// Stop the attempt, and deliver what it left as cancelled.
     Stop { attempt: AttemptId },
     /// The attempt's result is stored or is not wanted: stop it if it runs, and delete its files.
@@ -156,6 +164,14 @@ pub struct StartOrder {
     pub max_running: Option<u32>,
     /// The most that the files of its outputs, or of a checkpoint, may come to.
     pub max_result_bytes: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SnapshotOrder {
+    pub attempt: AttemptId,
+    pub number: u32,
+    /// The `--include` patterns.
+    pub include: Vec<String>,
 }
 
 /// The parts of a job's spec that an agent needs to run one job.

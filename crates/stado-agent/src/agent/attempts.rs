@@ -7,8 +7,8 @@ use std::time::Duration;
 use stado_content::{Discard, Manifest, legacy};
 use stado_core::Size;
 use stado_model::{Activity, AttemptId, BatchId, Outcome, Report};
-use stado_protocol::link::{EXEC_SCRIPT, StartOrder};
-use tokio::sync::watch;
+use stado_protocol::link::{EXEC_SCRIPT, SnapshotOrder, StartOrder};
+use tokio::sync::{mpsc, watch};
 use tokio::task::{self, JoinError};
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
@@ -49,6 +49,7 @@ pub struct RunningAttempt {
     pub progress: watch::Receiver<Activity>,
     /// The `--discard` patterns, which an update can extend while the job runs.
     pub discard_patterns: watch::Sender<Vec<String>>,
+    pub snapshot_orders: mpsc::UnboundedSender<SnapshotOrder>,
     /// The activity that was last reported on this connection.
     pub reported: Option<Activity>,
     keep_on_failure: Option<Duration>,
@@ -82,6 +83,7 @@ impl Agent<'_> {
         let control = watch::Sender::new(interruption.map_or(Control::Run, |_| Control::Interrupt));
         let discard = watch::Sender::new(spec.discard.clone());
         let hidden = self.endpoint.enrolment.as_ref().map(|it| it.secret_variables.clone());
+        let (snapshot_orders, snapshot_queue) = mpsc::unbounded_channel();
         let job = Job {
             gpu_variables: self.host.gpus.job_variables(&order.gpus),
             order,
@@ -106,6 +108,7 @@ impl Agent<'_> {
                 self.mount_points.clone(),
             ),
             temp_dirs: self.temp_dirs.clone(),
+            snapshot_orders: snapshot_queue.into(),
             exec_script: Default::default(),
         };
         let running = RunningAttempt {
@@ -117,6 +120,7 @@ impl Agent<'_> {
             gpus: job.order.gpus.clone(),
             progress: job.log.progress.subscribe(),
             discard_patterns: discard,
+            snapshot_orders,
             reported: None,
             keep_on_failure: spec.keep_on_failure,
             blocks_new_attempt: false,

@@ -63,9 +63,11 @@ impl Agent<'_> {
 
     fn handle_message(&mut self, message: ToAgent) -> ControlFlow<()> {
         match message {
-            ToAgent::Welcome { received, token, .. } => {
+            ToAgent::Welcome { received, token, has_bucket, .. } => {
                 if let Some(connection) = &mut self.connection {
-                    if let Err(error) = self.client.connect(&connection.sender.peer, token) {
+                    if let Err(error) =
+                        self.client.connect(&connection.sender.peer, token, has_bucket)
+                    {
                         tracing::error!("cannot transfer files: {error}");
                     }
                     connection.is_welcomed = true;
@@ -83,6 +85,11 @@ impl Agent<'_> {
                 self.prefetch_queue.hand_back(attempt);
                 if let Some(running) = self.running.get(&attempt) {
                     running.control.send_modify(|control| *control = Control::Stop.max(*control));
+                }
+            }
+            ToAgent::Snapshot(order) => {
+                if let Some(running) = self.running.get(&order.attempt) {
+                    let _ = running.snapshot_orders.send(order);
                 }
             }
             ToAgent::AckResult { attempt } => self.acknowledge(attempt),

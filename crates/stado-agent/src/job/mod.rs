@@ -4,6 +4,7 @@ mod environment;
 mod execute;
 mod report;
 mod setup;
+mod snapshot;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,8 +15,8 @@ use stado_content::{Discard, Manifest};
 use stado_core::Size;
 use stado_model::{Bundle, Command, Outcome, Report, Stage};
 use stado_protocol::content::Target;
-use stado_protocol::link::{EXEC_SCRIPT, StartOrder};
-use tokio::sync::watch;
+use stado_protocol::link::{EXEC_SCRIPT, SnapshotOrder, StartOrder};
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinError;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
@@ -73,6 +74,7 @@ pub struct Job {
     pub fetches: TaskTracker,
     pub mounts: Mounts,
     pub temp_dirs: TempDirs,
+    pub snapshot_orders: tokio::sync::Mutex<mpsc::UnboundedReceiver<SnapshotOrder>>,
     /// The script for `stado ssh`, once it has been written.
     pub exec_script: Mutex<Option<fs::File>>,
 }
@@ -218,8 +220,11 @@ impl Job {
         drop(restored);
         self.log.set_stage(Stage::Running);
         let launch = self.launch(self.order.spec.command.clone(), &path, environment);
-        let Executed { mut outcome, exit, left_running } =
-            self.execute(&launch, Some(&mut saver)).await;
+        let Executed { mut outcome, exit, left_running } = tokio::select! {
+            biased;
+            executed = self.execute(&launch, Some(&mut saver)) => executed,
+            never = self.send_snapshots(&folder, &checkpoint_dir, &provenance) => match never {},
+        };
         if *self.control.borrow() == Control::Abandon {
             return (Report::new(outcome), None);
         }

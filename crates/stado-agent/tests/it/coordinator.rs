@@ -115,7 +115,12 @@ impl Link {
             Received { attempt, log_bytes, output_bytes: 0 }
         });
         let received = received.collect();
-        self.send(&ToAgent::Welcome { version: link::VERSION, received, token: "link".to_owned() });
+        self.send(&ToAgent::Welcome {
+            version: link::VERSION,
+            received,
+            token: "link".to_owned(),
+            has_bucket: false,
+        });
         self
     }
 

@@ -23,7 +23,7 @@ pub struct Command {
     /// Where the files go, in place of stado-results/<batch>; a sweep's jobs each get a folder in
     /// it, listed in index.csv
     dir: Option<PathBuf>,
-    /// Fetch only each job's last checkpoint, also while the job runs or waits
+    /// Fetch only each job's last checkpoint
     #[arg(long)]
     checkpoint: bool,
     /// Fetch only the files that match, written as in a .gitignore file; may be repeated
@@ -45,8 +45,8 @@ impl Command {
             check_for_checkpoints(id, &status)?;
             Content::CheckpointOnly
         } else {
-            check_for_ended_jobs(id, &status)?;
-            Content::Results
+            check_for_started_jobs(id, &status)?;
+            Content::ResultsSoFar
         };
         let selection = fetch::Selection { content, include, limit: self.max_size };
         let Fetched { dir, files, index } =
@@ -82,19 +82,20 @@ fn summary(id: Target, files: u64, place: &Path, index: Option<&Path>) -> String
     fetched + &listed.unwrap_or_default()
 }
 
-fn check_for_ended_jobs(id: Target, status: &Status) -> Result<()> {
+fn check_for_started_jobs(id: Target, status: &Status) -> Result<()> {
     let unfinished = status.counts.unfinished();
-    if unfinished == status.counts.total() {
-        let mut problem = format!("{id} has not ended yet; wait for it with `stado wait {id}`");
-        if status.jobs.iter().any(|job| job.checkpoint.is_some()) {
-            problem += ", or add --checkpoint to fetch what it has saved";
-        }
-        return Err(refused(problem));
+    let total = status.counts.total();
+    if unfinished == total && status.jobs.iter().all(|job| job.attempts == 0) {
+        return Err(refused(format!(
+            "{id} has not started yet; wait for it with `stado wait {id}`"
+        )));
     }
-    if unfinished > 0 {
-        output::warn(format!(
-            "{unfinished} of the jobs have not ended, so their files are left out"
-        ));
+    match (unfinished, total) {
+        (0, _) => {}
+        (_, 1) => output::warn(format!("{id} has not ended, so its files may be incomplete")),
+        _ => output::warn(format!(
+            "{unfinished} of the jobs have not ended, so their files may be missing or incomplete"
+        )),
     }
     Ok(())
 }

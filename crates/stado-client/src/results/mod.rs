@@ -6,6 +6,7 @@ mod index;
 mod layers;
 mod record;
 mod report;
+mod snapshot;
 mod unpack;
 
 use std::path::{Path, PathBuf};
@@ -77,8 +78,17 @@ impl Fetch<'_> {
         let mut plan = Vec::new();
         for job in &self.status.jobs {
             let mut layers = layers::for_job(batch, job, self.content);
-            if self.content == Content::Results && folder::has_run(job) {
+            let is_in_progress = self.content == Content::ResultsSoFar && job.attempts > 0;
+            if is_in_progress || (self.content == Content::Results && folder::has_run(job)) {
                 layers.splice(0..0, layers::for_earlier_runs(self.session, job).await?);
+            }
+            if is_in_progress {
+                match self.snapshot(job).await {
+                    Ok(snapshot) => layers.extend(snapshot),
+                    Err(error) => {
+                        (self.on_event)(FetchEvent::Warning(FetchError::Snapshot(job.id, error)));
+                    }
+                }
             }
             match folder.preferred_run(job, !layers.is_empty()) {
                 Some(other) if other.batch > batch.id => skipped.push((job.id, other)),

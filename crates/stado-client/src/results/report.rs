@@ -103,6 +103,8 @@ pub enum FetchError {
     Job(JobId, #[source] Box<Self>),
     #[error("cannot fetch the results of the run that {0} resumed from")]
     EarlierRun(JobId, #[source] Box<Self>),
+    #[error("cannot fetch the latest files of {0}; try again")]
+    Snapshot(JobId, #[source] ApiError),
     #[error("the coordinator left out the batch")]
     NoBatch,
     #[error("they are no longer in the store; see retention.outputs")]

@@ -56,6 +56,10 @@ impl Links {
         self.open.lock().remove(&sha256_hex(link.token.as_bytes()));
     }
 
+    pub fn all(&self) -> Vec<Arc<Link>> {
+        self.open.lock().values().map(|(link, _)| link.clone()).collect()
+    }
+
     pub fn admit(&self, token: &str) -> Result<Admitted, ApiError> {
         let found = self.open.lock().get(&sha256_hex(token.as_bytes())).cloned();
         let (link, usage) =

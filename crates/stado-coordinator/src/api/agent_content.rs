@@ -9,11 +9,11 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::{get, post, put};
 use axum::{Extension, Json, Router};
-use stado_content::frames;
+use stado_content::{MAX_BATCH_CHUNKS, frames};
 use stado_engine::AttemptEvent;
 use stado_model::AttemptId;
 use stado_protocol::content::{
-    CONCURRENCY_HEADER, ChunkQuery, Missing, OpenedMount, SaveNumber, Target,
+    CONCURRENCY_HEADER, ChunkQuery, Missing, NewChunk, OpenedMount, SaveNumber, SignedChunk, Target,
 };
 use stado_protocol::{ApiError, ErrorCode, SubmitRequest};
 
@@ -34,6 +34,9 @@ pub(super) fn routes(state: &Arc<AppState>) -> Router {
     Router::new()
         .route("/given/{sha256}", get(manifest))
         .route("/given/{sha256}/chunks", post(read))
+        .route("/given/{sha256}/urls", post(sign_reads))
+        .route("/attempts/{attempt}/{target}/urls", post(sign_writes))
+        .route("/attempts/{attempt}/{target}/failure", post(fail_snapshot))
         .route("/attempts/{attempt}/{target}/open", post(open))
         .route("/attempts/{attempt}/{target}/missing", post(missing))
         .route("/attempts/{attempt}/{target}/chunks", put(put_chunks))
@@ -75,6 +78,36 @@ async fn read(
     let link = &agent.link;
     let chunks = with_store(link, || link.grants.read(&sha256, &query)).await?;
     Ok(chunks_response(&chunks, agent.clone()))
+}
+
+async fn sign_reads(
+    agent: Agent,
+    Path(sha256): Path<String>,
+    Json(query): Json<ChunkQuery>,
+) -> JsonResult<Vec<SignedChunk>> {
+    check_query(&query, true)?;
+    let link = &agent.link;
+    with_store(link, || link.grants.sign_reads(&sha256, &query.chunks)).await.map(Json)
+}
+
+async fn sign_writes(
+    agent: Agent,
+    Path((attempt, target)): Path<(AttemptId, Target)>,
+    Json(mut chunks): Json<Vec<NewChunk>>,
+) -> JsonResult<Vec<SignedChunk>> {
+    chunks.truncate(MAX_BATCH_CHUNKS);
+    let link = &agent.link;
+    with_store(link, || link.grants.sign_writes(attempt, target, chunks.clone())).await.map(Json)
+}
+
+async fn fail_snapshot(
+    agent: Agent,
+    Path((attempt, _)): Path<(AttemptId, Target)>,
+    Query(SaveNumber { number }): Query<SaveNumber>,
+    Json(cause): Json<String>,
+) -> Json<()> {
+    agent.link.grants.fail_snapshot(attempt, number, &cause);
+    Json(())
 }
 
 async fn open(

@@ -6,11 +6,11 @@ use axum::routing::{MethodFilter, MethodRouter, on};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use stado_model::Role::{self, Admin, Read, Submit};
 use stado_model::{MarketOrder, Preview, Update, Volume};
-use stado_protocol::content::{ChunkQuery, Missing, UploadId};
+use stado_protocol::content::{ChunkQuery, Missing, SnapshotRequest, SnapshotState, UploadId};
 use stado_protocol::exec::{ExecInfo, ExecRequest, PortQuery};
 use stado_protocol::*;
 
-use super::jobs::{control, files, pipeline, rerun, status, submit, uploads};
+use super::jobs::{control, files, pipeline, rerun, snapshots, status, submit, uploads};
 use super::{Backend, Leader, cost, exec, fleet, machines, markets, metrics, ops, tokens, volumes};
 
 pub(super) struct Route<S> {
@@ -66,7 +66,8 @@ pub(super) fn without_engine() -> Vec<Route<Backend>> {
             "Up to 4 MiB of the .tar.zst of its outputs; empty at the end")
             .query::<files::Offset>().returns(BYTES),
         route(Method::GET, "/v1/content/{content}", Read, files::manifest,
-            "The manifest of outputs:ATTEMPT, checkpoint:ATTEMPT:SHA256 or volume:NAME:SHA256")
+            "The manifest of outputs:ATTEMPT, checkpoint:ATTEMPT:SHA256, snapshot:ATTEMPT:NUMBER \
+             or volume:NAME:SHA256")
             .returns(BYTES),
         route(Method::POST, "/v1/content/{content}/chunks", Read, files::chunks,
             "Up to 4 MiB of the chunks that its manifest names")
@@ -203,6 +204,12 @@ pub(super) fn with_engine() -> Vec<Route<Leader>> {
         route(Method::POST, "/v1/manifests/{sha256}/check", Submit, uploads::check_manifest,
             "Say whether it is stored with all its chunks, and keep it from expiring")
             .returns(json::<bool>()),
+        route(Method::POST, "/v1/attempts/{attempt}/snapshots", Read, snapshots::request,
+            "Have a running attempt store the files that it has written so far; gives a number")
+            .takes(json::<SnapshotRequest>()).returns(json::<u32>()),
+        route(Method::GET, "/v1/attempts/{attempt}/snapshots/{number}", Read, snapshots::state,
+            "Whether they are stored yet")
+            .returns(json::<SnapshotState>()),
         route(Method::POST, "/v1/volumes/{volume}", Submit, volumes::add,
             "Add an upload to one's own volume, which is created if it does not exist")
             .takes(json::<VolumeAddition>()).returns(json::<Volume>()),

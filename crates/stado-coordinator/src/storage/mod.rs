@@ -79,6 +79,9 @@ impl Records {
             ContentId::Checkpoint(attempt, sha256) => {
                 Key::checkpoint(&self.namespace, *attempt, &root(sha256))
             }
+            ContentId::Snapshot(attempt, number) => {
+                Key::temporary(&self.namespace, &format!("{attempt}-snapshot-{number}"))
+            }
             ContentId::Volume(_, sha256) => self.content.root_key(&root(sha256)),
         }
     }

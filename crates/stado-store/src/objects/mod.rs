@@ -72,6 +72,10 @@ impl Objects {
         Self(Backend::Folder(Folder::new(root)))
     }
 
+    pub fn is_bucket(&self) -> bool {
+        matches!(self.0, Backend::Bucket(_))
+    }
+
     /// The cargo feature that this build lacks for `service`, if it does.
     pub fn feature_missing_for(service: Service) -> Option<&'static str> {
         let (feature, is_enabled) = bucket::feature_of(service);

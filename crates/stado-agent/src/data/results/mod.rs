@@ -55,6 +55,10 @@ pub struct Plan {
 }
 
 impl Plan {
+    pub fn into_outputs(self) -> Vec<Output> {
+        self.outputs
+    }
+
     /// If not everything fits the limit, the smallest files stay, and a job that succeeded is
     /// rejected.
     pub fn limit(&mut self, outcome: Outcome, max_bytes: u64) -> Outcome {

@@ -22,6 +22,7 @@ use tokio_rustls::rustls::ClientConfig;
 
 use super::TransferError;
 use super::data_ports::DataPorts;
+use super::direct::Direct;
 
 /// It doubles each time that it passes, so that a slow network still gets a request through.
 const FIRST_TIMEOUT: Duration = Duration::from_mins(2);
@@ -46,6 +47,7 @@ struct State {
     session: watch::Sender<Option<Arc<Session>>>,
     shares: Semaphore,
     concurrency: AtomicU32,
+    direct: Direct,
 }
 
 struct Session {
@@ -53,6 +55,7 @@ struct Session {
     data_ports: DataPorts,
     base_url: String,
     token: String,
+    has_bucket: bool,
 }
 
 /// A request below [`AGENT_PATH`].
@@ -91,12 +94,13 @@ impl Default for Client {
             session: Default::default(),
             shares,
             concurrency: FIRST_CONCURRENCY.into(),
+            direct: Direct::default(),
         }))
     }
 }
 
 impl Client {
-    pub fn connect(&self, peer: &Peer, token: String) -> reqwest::Result<()> {
+    pub fn connect(&self, peer: &Peer, token: String, has_bucket: bool) -> reqwest::Result<()> {
         let builder =
             || reqwest::Client::builder().no_proxy().http1_only().connect_timeout(CONNECT_TIMEOUT);
         let mut data_ports = Vec::new();
@@ -120,13 +124,20 @@ impl Client {
             }
         };
         let base_url = format!("{scheme}://{}{AGENT_PATH}", Enrolment::SERVER_NAME);
-        let session = Session { http, data_ports: DataPorts::new(data_ports), base_url, token };
+        let session =
+            Session { http, data_ports: DataPorts::new(data_ports), base_url, token, has_bucket };
         self.0.session.send_replace(Some(Arc::new(session)));
         Ok(())
     }
 
     pub fn disconnect(&self) {
         self.0.session.send_replace(None);
+    }
+
+    /// None unless the store is a bucket that this machine may be able to reach.
+    pub(super) fn direct(&self) -> Option<&Direct> {
+        let has_bucket = self.0.session.borrow().as_ref().is_some_and(|it| it.has_bucket);
+        Some(&self.0.direct).filter(|direct| has_bucket && direct.is_worth_trying())
     }
 
     /// Waits until one more request with chunks may be in flight.

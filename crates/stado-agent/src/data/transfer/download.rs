@@ -81,10 +81,20 @@ impl ChunkSource for Given {
         is_retry: bool,
     ) -> Result<Vec<StoredChunk>, TransferError> {
         let client = &self.downloads.client;
-        let query = ChunkQuery { chunks: chunks.to_vec(), verify: is_retry };
+        let mut query = ChunkQuery { chunks: chunks.to_vec(), verify: is_retry };
+        let mut found = Vec::new();
+        if let Some(direct) = client.direct().filter(|_| !is_retry) {
+            let signed = client.json(&Request::post(format!("{}/urls", self.path), &query)).await?;
+            found = direct.read(signed).await;
+            query.chunks.retain(|id| found.iter().all(|chunk| chunk.id != *id));
+            if query.chunks.is_empty() {
+                return Ok(found);
+            }
+        }
         let _turn = client.turn().await;
         let body = client.send(&Request::post(format!("{}/chunks", self.path), &query)).await?;
-        frames::decode(body).ok_or(TransferError::BadAnswer)
+        found.extend(frames::decode(body).ok_or(TransferError::BadAnswer)?);
+        Ok(found)
     }
 
     fn on_progress(&self, bytes: u64) {

@@ -2,6 +2,7 @@
 
 mod client;
 mod data_ports;
+mod direct;
 mod download;
 mod remote;
 mod upload;

@@ -8,7 +8,7 @@ use stado_content::{
     upload,
 };
 use stado_model::AttemptId;
-use stado_protocol::content::{ChunkQuery, Missing, OpenedMount, SaveNumber, Target};
+use stado_protocol::content::{ChunkQuery, Missing, NewChunk, OpenedMount, SaveNumber, Target};
 use tokio::task::spawn_blocking;
 
 use super::client::Request;
@@ -21,12 +21,18 @@ const MAX_ROUNDS: u32 = 3;
 pub struct Uploader {
     client: Client,
     path: String,
+    is_mount: bool,
     progress: Progress,
 }
 
 impl Uploader {
     pub fn new(client: Client, attempt: AttemptId, target: Target, progress: Progress) -> Self {
-        Self { client, path: format!("attempts/{attempt}/{target}"), progress }
+        Self {
+            client,
+            path: format!("attempts/{attempt}/{target}"),
+            is_mount: matches!(target, Target::Mount(_)),
+            progress,
+        }
     }
 
     /// What the attempt starts with, if the target is a mount.
@@ -60,6 +66,28 @@ impl Uploader {
         Err(TransferError::NotKept)
     }
 
+    /// Tells the user who waits for a snapshot why there is none.
+    pub async fn report_failure(&self, SaveNumber { number }: SaveNumber, cause: &str) {
+        let request = Request::post(format!("{}/failure?number={number}", self.path), &cause);
+        let _ = self.client.send(&request).await;
+    }
+
+    /// Returns the chunks that must go through the coordinator.
+    async fn put_directly(
+        &self,
+        chunks: &[StoredChunk],
+    ) -> Result<Vec<StoredChunk>, TransferError> {
+        let all = chunks.to_vec();
+        let Some(direct) = self.client.direct().filter(|_| !self.is_mount) else { return Ok(all) };
+        let describe = |chunk: &StoredChunk| {
+            let bytes = chunk.decode()?.len() as u32;
+            Some(NewChunk { id: chunk.id, bytes, stored_bytes: chunk.data.len() as u32 })
+        };
+        let new = spawn_blocking(move || Vec::from_iter(all.iter().filter_map(describe))).await;
+        let request = Request::post(format!("{}/urls", self.path), &new.unwrap_or_default());
+        Ok(direct.write(chunks, self.client.json(&request).await?).await)
+    }
+
     /// Returns the chunks that keep the manifest from being stored.
     pub async fn commit(
         &self,
@@ -86,7 +114,11 @@ impl ChunkSink for Uploader {
     }
 
     async fn put(&self, chunks: &[StoredChunk]) -> Result<(), TransferError> {
-        let request = Request::put(format!("{}/chunks", self.path), frames::encode(chunks));
+        let rest = self.put_directly(chunks).await?;
+        if rest.is_empty() {
+            return Ok(());
+        }
+        let request = Request::put(format!("{}/chunks", self.path), frames::encode(&rest));
         let _turn = self.client.turn().await;
         self.client.send(&request).await.map(|_| ())
     }

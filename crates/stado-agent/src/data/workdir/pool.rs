@@ -207,6 +207,17 @@ impl JobFolder {
         }
     }
 
+    /// What the job has written while it still runs.
+    pub async fn written_so_far(&self) -> Result<WrittenFiles> {
+        let (template, stamps) = (self.template.clone(), self.folder.stamps.clone());
+        let known = self.written();
+        blocking(move || {
+            let paths = template.snapshot.changes(&known.root, &stamps, usize::MAX).written;
+            Ok(WrittenFiles { paths, ..known })
+        })
+        .await
+    }
+
     /// Finds what the job wrote. Also returns a file of the template that has changed, which a job
     /// can reach only by an absolute path that the setup left elsewhere, or by a shared file.
     pub async fn find_changes(mut self) -> Result<(Self, Option<PathBuf>)> {

@@ -169,6 +169,31 @@ fn a_checkpoint_over_the_limit_is_reported_at_its_first_save() {
 }
 
 #[test]
+fn the_files_of_a_running_job_can_be_fetched_whole_or_in_part() {
+    let stado = local();
+    write(&stado.working_folder().join("code"), "sent");
+    let line = format!(
+        "echo 1 >$STADO_OUTPUT_DIR/loss.csv; head -c 2M /dev/urandom >model; echo 1 >v/kept
+         echo 1 >$STADO_CHECKPOINT_DIR/step; {}; echo 2 >>$STADO_OUTPUT_DIR/loss.csv",
+        gate(&stado)
+    );
+    stado.json(&["submit", "--mount=v=volume:v", "--", &line]);
+    wait_until("it has a checkpoint", || job(&stado, "b1")["checkpoint"].is_object());
+
+    let part = stado.run(&["results", "b1", "../part", "--include=*.csv"]).success();
+    assert_contains(&part.stderr, "b1 has not ended");
+    assert_eq!(files_in(&stado, "../part"), ["loss.csv"]);
+    assert!(stado.stored("chunks").is_empty());
+    stado.run(&["results", "b1"]).success();
+    assert_eq!(files_in(&stado, "stado-results/b1"), ["checkpoint/step", "loss.csv", "model"]);
+
+    open_gate(&stado);
+    stado.run(&["wait", "b1"]).success();
+    stado.run(&["results", "b1"]).success();
+    assert_eq!(read(&stado, "stado-results/b1/loss.csv"), "1\n2\n");
+}
+
+#[test]
 fn background_processes_left_by_a_job_are_reported() {
     let run = local().run(&["run", "--", "sleep 100 &"]).success();
     assert_contains(&run.stderr, "the job ended while sleep still ran");

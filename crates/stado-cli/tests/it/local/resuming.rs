@@ -93,7 +93,6 @@ fn a_running_jobs_checkpoint_can_be_shown_and_fetched_but_not_resumed() {
     let first = job(&stado, "b1")["checkpoint"].take();
     assert!(first["age_seconds"].is_u64() && first["saved_at"].is_string(), "{first}");
     assert_contains(&stado.run(&["status", "b1"]).stdout, &format!("s ago, {} B", first["bytes"]));
-    assert_contains(&stado.run(&["results", "b1"]).stderr, "add --checkpoint");
     let fetched = stado.run(&["results", "b1", "--checkpoint"]).success();
     assert_eq!(fetched.stdout, "Fetched 1 file into stado-results/b1/checkpoint.\n");
     assert_eq!(read(&stado, "stado-results/b1/checkpoint/step"), "1\n");

@@ -43,7 +43,7 @@ fn output_arrives_as_it_is_printed_and_a_failed_job_returns_its_files_and_code()
     wait_until("run prints half a line", || run.stdout() == "first");
     let follow = stado.spawn(&["logs", "b1", "--follow"]);
     wait_until("logs prints it too", || follow.stdout() == "first");
-    assert_contains(&stado.run(&["results", "b1", "early"]).stderr, "has not ended yet");
+    assert_contains(&stado.run(&["results", "b1", "early"]).stderr, "has not ended");
     open_gate(&stado);
 
     let run = run.finish();

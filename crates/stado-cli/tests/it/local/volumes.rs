@@ -84,7 +84,7 @@ fn concurrent_jobs_keep_all_their_files_and_a_conflict_loses_neither_version() {
     let expected =
         ["both.conflict-b2.0.1.txt=2", "both.txt=3", "edited=3", "same=same", "three=3", "two=2"];
     assert_eq!(contents(&stado, &[]), expected);
-    let warnings = job(&stado, "b2")["history"][0]["warnings"].to_string();
+    let warnings = job(&stado, "b2")["history"][0]["summary"]["warnings"].to_string();
     assert_contains(&warnings, "saved as \\\"both.conflict-b2.0.1.txt");
     assert_contains(&warnings, "kept although this job deleted it");
     assert!(!warnings.contains("same"), "{warnings}");
@@ -97,7 +97,7 @@ fn the_jobs_of_a_sweep_all_add_to_one_version() {
     stado.run(&["run", "--mount=deep/v=volume:v", "--array=1-6", "--", line]).success();
     assert_eq!(contents(&stado, &[]), ["1=1", "2=2", "3=3", "4=4", "5=5", "6=6"]);
     assert_eq!(stado.json(&["volume", "ls", "v"])["versions"].as_array().unwrap().len(), 1);
-    assert!(!stado.working_folder().join("stado-results").exists());
+    assert!(!stado.working_folder().join("stado-results/b1/1").exists());
 }
 
 #[test]

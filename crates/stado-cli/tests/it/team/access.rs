@@ -103,6 +103,8 @@ fn cases() -> Vec<Case> {
         case("PUT /v1/chunks", "/v1/chunks?upload=a", None, "submit"),
         Case { status: 422, ..case("PUT /v1/manifests/{sha256}", &format!("/v1/manifests/{HASH}?upload=a"), None, "submit") },
         case("POST /v1/manifests/{sha256}/check", &format!("/v1/manifests/{HASH}/check"), None, "submit"),
+        Case { status: 404, ..case("POST /v1/attempts/{attempt}/snapshots", "/v1/attempts/b9.0.1/snapshots", Some(json!({})), "read") },
+        case("GET /v1/attempts/{attempt}/snapshots/{number}", "/v1/attempts/b9.0.1/snapshots/1", None, "read"),
         case("GET /v1/volumes", "/v1/volumes", None, "read"),
         Case { status: 404, ..case("GET /v1/volumes/{volume}", "/v1/volumes/none", None, "read") },
         Case { status: 422, ..case("POST /v1/volumes/{volume}", "/v1/volumes/none", Some(json!({"content": {"sha256": HASH, "bytes": 0}})), "submit") },

@@ -7,12 +7,14 @@ use axum::body::Bytes;
 use stado_content::{ChunkId, StoredChunk};
 use stado_core::Size;
 use stado_model::AttemptId;
-use stado_protocol::content::{ChunkQuery, SaveNumber, Target};
+use stado_protocol::content::{
+    ChunkQuery, ContentId, NewChunk, SaveNumber, SignedChunk, SnapshotState, Target,
+};
 use stado_store::{Key, KeyKind};
 
 use super::{Given, Grant, Grants, is_store_failure};
 use crate::storage::checkpoints::Saved;
-use crate::storage::content::{Allowed, NewManifest, Upload};
+use crate::storage::content::{Allowed, NewManifest, Upload, scope_of};
 
 /// Chunks are smaller only at the ends of files and packs.
 const MIN_AVERAGE_CHUNK_BYTES: u64 = 64 << 10;
@@ -52,6 +54,24 @@ impl Grants {
             self.note_damaged(&key);
         }
         Ok(chunks)
+    }
+
+    pub async fn sign_reads(&self, sha256: &str, ids: &[ChunkId]) -> io::Result<Vec<SignedChunk>> {
+        self.records.content.sign_reads(&self.given(sha256)?.key, ids).await
+    }
+
+    pub async fn sign_writes(
+        &self,
+        attempt: AttemptId,
+        target: Target,
+        chunks: Vec<NewChunk>,
+    ) -> io::Result<Vec<SignedChunk>> {
+        // A volume is shared with other jobs, so its chunks are verified as they arrive.
+        if let Target::Mount(_) = target {
+            return Ok(Vec::new());
+        }
+        let upload = Upload { scope: scope_of(attempt), ..self.upload(attempt, target)? };
+        self.records.content.sign_writes(&upload, chunks).await
     }
 
     pub async fn missing(
@@ -113,6 +133,19 @@ impl Grants {
                 let saving = self.save_mount((attempt, position), number, &manifest, allowed);
                 Saved { missing: saving.await?, is_progress: false }
             }
+            Target::Snapshot => {
+                let SaveNumber { number } = number;
+                let mut missing = Vec::new();
+                if self.snapshot(attempt, number).ok_or_else(not_granted)? == SnapshotState::Pending
+                {
+                    let key = self.records.key_of(&ContentId::Snapshot(attempt, number));
+                    missing = content.commit(&key, &manifest, allowed).await?;
+                }
+                if missing.is_empty() {
+                    self.end_snapshot(attempt, number, SnapshotState::Stored);
+                }
+                Saved { missing, is_progress: false }
+            }
             Target::Checkpoint => {
                 let (saved, current) =
                     self.checkpoints.save(attempt, number, &manifest, allowed).await?;
@@ -146,9 +179,16 @@ impl Grants {
 
     /// The holders whose chunks the attempt has received or sent.
     fn holders(&self, attempt: AttemptId, target: Target) -> io::Result<Vec<Key>> {
-        let given = |grant: &mut Grant| Vec::from_iter(grant.given().map(|it| it.key.clone()));
+        let given = |grant: &mut Grant| match target {
+            // The others may have chunks that are not verified.
+            Target::Mount(_) => grant.mounts.values().flatten().map(|it| it.key.clone()).collect(),
+            _ => Vec::from_iter(grant.given().map(|it| it.key.clone())),
+        };
         let mut holders = vec![self.upload_key(attempt, target)];
         holders.extend((target == Target::Outputs).then(|| self.records.outputs_key(attempt)));
+        if matches!(target, Target::Outputs | Target::Snapshot) {
+            holders.extend(self.last_snapshot_key(attempt));
+        }
         holders.extend(self.with_grant(attempt, given).ok_or_else(not_granted)?);
         Ok(holders)
     }

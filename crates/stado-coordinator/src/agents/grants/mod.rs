@@ -5,6 +5,7 @@ mod buckets;
 mod files;
 mod mounts;
 mod remote;
+mod snapshots;
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use stado_core::Size;
 use stado_model::{Activity, AttemptId, BatchSpec, Bundle, JobState, Outcome, Report};
+use stado_protocol::content::SnapshotState;
 use stado_protocol::link::{Received, Segment, Stream};
 use stado_store::Key;
 
@@ -40,6 +42,8 @@ struct Grant {
     mounts: BTreeMap<u32, [Given; 2]>,
     /// The rest of its job's results, for `--output-to`.
     stored_results: Option<Given>,
+    /// The latest that were asked for, by number.
+    snapshots: Vec<(u32, SnapshotState)>,
     /// Whether something that it was given is missing from the store, or damaged there.
     has_damaged_files: bool,
     is_running: bool,
@@ -113,6 +117,7 @@ impl Grants {
             checkpoint,
             mounts: BTreeMap::new(),
             stored_results: None,
+            snapshots: Vec::new(),
             has_damaged_files: false,
             is_running: false,
             is_finished: false,

@@ -214,6 +214,11 @@ impl Link {
         Ok(())
     }
 
+    /// Returns false if the link is closed, or too busy.
+    pub fn try_send(&self, message: ToAgent) -> bool {
+        self.messages.try_send(message).is_ok()
+    }
+
     pub async fn tell_engine(&self, attempt: AttemptId, event: AttemptEvent) {
         self.state.send_event(Event::Attempt(self.id, attempt, event)).await;
     }

@@ -14,6 +14,7 @@ pub(super) mod files;
 pub(super) mod pipeline;
 pub(super) mod rerun;
 mod rerun_scope;
+pub(super) mod snapshots;
 pub(super) mod status;
 pub(super) mod submit;
 pub(super) mod uploads;

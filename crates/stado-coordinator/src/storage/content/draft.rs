@@ -1,6 +1,6 @@
 //! Makes a manifest from the files of stored ones, without copying their chunks.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::time::Duration;
 
@@ -9,12 +9,13 @@ use stado_content::{ChunkId, ContentError, MAX_BATCH_CHUNKS, Manifest, StoredChu
 use stado_model::Bundle;
 use stado_store::{ChunkReference, Key};
 
-use super::{Allowed, Content, NewManifest, Upload, database, decode};
+use super::{Allowed, Content, NewManifest, Upload, database, decode, is_verified};
 
 pub(crate) struct Draft<'a> {
     content: &'a Content,
     /// The chunks of the manifests that were opened.
     references: HashMap<ChunkId, ChunkReference>,
+    verified: HashSet<ChunkId>,
     /// How much more the new manifest can contain itself.
     inline_room: usize,
     /// The chunks that did not fit in it and are yet to be stored, and the holder of those that are.
@@ -27,6 +28,7 @@ impl Content {
         Draft {
             content: self,
             references: HashMap::new(),
+            verified: HashSet::new(),
             inline_room: Manifest::MAX_INLINE_BYTES / 2,
             overflow: Vec::new(),
             upload: None,
@@ -73,8 +75,9 @@ impl Draft<'_> {
         let Some(stored) = stored else { return Ok(None) };
         let mut manifest = decode(stored).await?;
         if manifest.stored_chunks().next().is_some() {
-            let held = self.content.store.references_of(key).await.map_err(database)?;
-            self.references.extend(held.into_iter().map(|it| (it.id, it)));
+            for reference in self.content.store.references_of(key).await.map_err(database)? {
+                self.add_reference(reference).await?;
+            }
         }
         if let Some(rest) = self.inline_room.checked_sub(manifest.inline_bytes()) {
             self.inline_room = rest;
@@ -87,6 +90,20 @@ impl Draft<'_> {
             self.store_overflow().await?;
         }
         Ok(Some(manifest))
+    }
+
+    /// Where two manifests have their own copies of a chunk, the one that serves both is verified.
+    async fn add_reference(&mut self, new: ChunkReference) -> io::Result<()> {
+        if let Some(old) = self.references.get(&new.id).filter(|_| !is_verified(&new)) {
+            if *old == new || is_verified(old) || self.verified.contains(&new.id) {
+                return Ok(());
+            } else if self.content.verify(old).await? {
+                self.verified.insert(new.id);
+                return Ok(());
+            }
+        }
+        self.references.insert(new.id, new);
+        Ok(())
     }
 
     async fn store_overflow(&mut self) -> io::Result<()> {

@@ -7,6 +7,7 @@
 
 mod chunks;
 pub(crate) mod collector;
+mod direct;
 mod draft;
 mod migration;
 mod protection;
@@ -31,6 +32,8 @@ use tokio::sync::{Mutex, Notify};
 
 pub(crate) use self::chunks::Upload;
 pub(crate) use self::draft::Draft;
+use self::direct::is_verified;
+pub(crate) use self::direct::scope_of;
 use self::protection::{Protected, Protection};
 
 /// A change that a crash may cut short is checked after this long.
@@ -112,8 +115,18 @@ impl Content {
     ) -> io::Result<Vec<ChunkId>> {
         let NewManifest { stored, summary } = manifest;
         let _protection = self.shared.protected.add(key, Duration::ZERO);
-        let (chunks, mut missing) = self.locate(&summary.chunks, allowed).await?;
+        let (mut chunks, mut missing) = self.locate(&summary.chunks, allowed).await?;
         let is_root = key.kind() == Some(KeyKind::Root);
+        // Others may already use this root, so its chunks do not give way to unverified ones.
+        if is_root && !chunks.iter().all(is_verified) {
+            let ids = Vec::from_iter(chunks.iter().filter(|it| !is_verified(it)).map(|it| it.id));
+            let mut held = self.held_by(std::slice::from_ref(key), &ids).await?;
+            for chunk in &mut chunks {
+                if let Some(earlier) = held.remove(&chunk.id) {
+                    *chunk = earlier;
+                }
+            }
+        }
         if missing.is_empty()
             && (is_root || !chunks.is_empty() || key.kind() == Some(KeyKind::Temporary))
         {
