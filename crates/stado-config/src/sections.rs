@@ -83,7 +83,7 @@ settings! {
         /// The size at which one attempt's log is truncated.
         #[setting("storage.max_log", PositiveSize, default = "10GB")]
         pub max_log: Size,
-        /// The maximum compressed size of one attempt's outputs, and of one checkpoint.
+        /// The maximum size of one attempt's outputs, of one checkpoint, and of what it adds to a mount.
         #[setting("storage.max_outputs", PositiveSize, default = "100GB")]
         pub max_outputs: Size,
     }

@@ -1,6 +1,7 @@
 //! Tests of listing, splitting and rebuilding working folders and inputs.
 
 mod legacy;
+mod merges;
 mod properties;
 mod transfers;
 

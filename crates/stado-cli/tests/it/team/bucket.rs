@@ -138,3 +138,38 @@ fn a_bucket_that_is_down_for_a_while_fails_no_job_and_loses_no_line() {
     assert_eq!(stado.json(&["wait", "b1"])["counts"]["succeeded"], 3);
     assert_eq!(stado.run(&["logs", "b1"]).stdout, "two\nthree\n");
 }
+
+/// The bytes that a process has read and written, by any file or socket.
+fn traffic(pid: rustix::process::Pid) -> u64 {
+    let io = fs::read_to_string(format!("/proc/{}/io", pid.as_raw_nonzero())).unwrap();
+    let count = |line: &str| line.split_once("char: ")?.1.parse::<u64>().ok();
+    io.lines().filter_map(count).sum()
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and a bucket, named by STADO_TEST_POSTGRES and STADO_TEST_BUCKET"]
+fn an_agent_moves_chunks_to_and_from_the_bucket_itself() {
+    let stado = home(&fresh_folder(), &fresh_database());
+    let _coordinator = stado.spawn(&["coordinator"]);
+    wait_until("it runs", || stado.home().join("stado.sock").exists());
+    stado.run(&["run", "--", "true"]).success();
+    let coordinator = stado.coordinator_pid().unwrap();
+    let before = traffic(coordinator);
+
+    let write = "cd $STADO_OUTPUT_DIR; head -c 64M /dev/urandom >model; sha256sum model >sum";
+    stado.json(&["submit", "--", write]);
+    stado.run(&["wait", "b2"]).success();
+    wait_until("its results are kept", || stado.home().join("agent/attempts").read_dir().unwrap().count() == 0);
+    stado.run(&["run", "--", "true"]).success();
+    // The next job would otherwise find them on this machine.
+    for replica in stado.home().join("agent/replicas").read_dir().unwrap() {
+        fs::remove_dir_all(replica.unwrap().path().join("files")).unwrap();
+    }
+    stado.json(&["submit", "--mount=in=results:b2", "--", "cd in; sha256sum -c sum"]);
+    stado.run(&["wait", "b4"]).success();
+    let carried = traffic(coordinator) - before;
+    assert!(carried < 4 << 20, "{carried}");
+
+    stado.run(&["results", "b2", "out"]).success();
+    assert!(traffic(coordinator) - before > 64 << 20);
+}

@@ -127,6 +127,38 @@ async fn an_upload_keeps_its_chunks_and_a_manifest_is_refused_for_one_that_was_c
 }
 
 #[tokio::test]
+async fn wrong_bytes_that_one_machine_put_in_the_bucket_never_stand_in_for_anothers_chunk() {
+    for order in [[1, 2], [2, 1]] {
+        let folder = tempfile::tempdir().unwrap();
+        let records = records_in(folder.path()).await;
+        let content = &records.content;
+        let (manifest, chunks) = files(&[7]).await;
+        for (batch, data) in [(1, Bytes::from("wrong")), (2, chunks[0].data.clone())] {
+            let upload = Upload { scope: scope_of(attempt(batch)), ..upload(&batch.to_string()) };
+            let held = content.hold_for(&upload, &manifest.summary.chunks).await.unwrap();
+            let object = (content.keys_of(&held).remove(0), data);
+            records.objects.put_new(vec![object]).await.unwrap();
+            let (key, holders) = (records.outputs_key(attempt(batch)), [upload.key]);
+            content.commit(&key, &manifest, Allowed::HeldBy(&holders)).await.unwrap();
+        }
+        let ids = [chunks[0].id];
+        assert_eq!(content.missing(&ids, Allowed::Shared).await.unwrap(), ids);
+
+        // The second root is the same, and is made of the wrong copy alone.
+        for batches in [&order[..], &[1]] {
+            let mut draft = content.draft();
+            let mut opened = None;
+            for batch in batches {
+                opened = draft.open(&records.outputs_key(attempt(*batch))).await.unwrap();
+            }
+            let root = draft.store(opened.unwrap(), MONTH).await.unwrap();
+            let read = content.read(&content.root_key(&root), &ids, false).await.unwrap();
+            assert!(read[0].decode().is_some(), "{batches:?}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_damaged_chunk_is_deleted_when_it_is_verified_so_that_an_upload_replaces_it() {
     let store = tempfile::tempdir().unwrap();
     let records = records_in(store.path()).await;
