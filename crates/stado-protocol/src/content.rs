@@ -5,8 +5,8 @@
 //! ```text
 //! GET  given/{sha256}                        a manifest that one of its attempts was given
 //! POST given/{sha256}/chunks                 ChunkQuery -> the chunks
-//! POST given/{sha256}/urls                   ChunkQuery -> [SignedChunk], to read from a bucket
-//! POST attempts/{attempt}/{target}/urls      [NewChunk] -> [SignedChunk], to write to a bucket
+//! POST given/{sha256}/chunk-urls             ChunkQuery -> [SignedChunk], to read from a bucket
+//! POST attempts/{attempt}/{target}/chunk-urls [NewChunk] -> [SignedChunk], to write to a bucket
 //! POST attempts/{attempt}/snapshot/failure   the cause, with SaveNumber
 //! POST attempts/{attempt}/{target}/open      -> OpenedMount, for a mount of a writable source
 //! POST attempts/{attempt}/{target}/missing   ChunkQuery -> Missing

@@ -1,7 +1,7 @@
 //! Moves chunks to and from the coordinator's bucket by signed URLs. Whatever fails here goes
 //! through the coordinator instead, since a machine need not be able to reach the bucket.
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -11,9 +11,9 @@ use stado_content::{MAX_CHUNK_BYTES, StoredChunk};
 use stado_model::SignedRequest;
 use stado_protocol::content::SignedChunk;
 
+use super::remote::Http;
 use crate::util::lock;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_mins(2);
 /// For each batch of chunks, of which several are in flight.
 const CONCURRENCY: usize = 8;
@@ -22,7 +22,7 @@ const PAUSE: Duration = Duration::from_mins(5);
 
 #[derive(Default)]
 pub(super) struct Direct {
-    http: OnceLock<Option<reqwest::Client>>,
+    http: Http,
     failed_at: Mutex<Option<Instant>>,
 }
 
@@ -71,13 +71,7 @@ impl Direct {
         signed: &SignedRequest,
         body: Option<Bytes>,
     ) -> Option<reqwest::Response> {
-        let build =
-            || reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT).http1_only().build();
-        let http = self.http.get_or_init(|| build().ok()).as_ref()?;
-        let mut request = http.request(method, &signed.url).timeout(TIMEOUT);
-        for (name, value) in &signed.headers {
-            request = request.header(name, value);
-        }
+        let mut request = self.http.request(method, signed).await.ok()?.timeout(TIMEOUT);
         let is_write = body.is_some();
         if let Some(body) = body {
             request = request.body(body);

@@ -84,7 +84,8 @@ impl ChunkSource for Given {
         let mut query = ChunkQuery { chunks: chunks.to_vec(), verify: is_retry };
         let mut found = Vec::new();
         if let Some(direct) = client.direct().filter(|_| !is_retry) {
-            let signed = client.json(&Request::post(format!("{}/urls", self.path), &query)).await?;
+            let signed =
+                client.json(&Request::post(format!("{}/chunk-urls", self.path), &query)).await?;
             found = direct.read(signed).await;
             query.chunks.retain(|id| found.iter().all(|chunk| chunk.id != *id));
             if query.chunks.is_empty() {

@@ -84,7 +84,7 @@ impl Uploader {
             Some(NewChunk { id: chunk.id, bytes, stored_bytes: chunk.data.len() as u32 })
         };
         let new = spawn_blocking(move || Vec::from_iter(all.iter().filter_map(describe))).await;
-        let request = Request::post(format!("{}/urls", self.path), &new.unwrap_or_default());
+        let request = Request::post(format!("{}/chunk-urls", self.path), &new.unwrap_or_default());
         Ok(direct.write(chunks, self.client.json(&request).await?).await)
     }
 

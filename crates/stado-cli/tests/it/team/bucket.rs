@@ -159,7 +159,9 @@ fn an_agent_moves_chunks_to_and_from_the_bucket_itself() {
     let write = "cd $STADO_OUTPUT_DIR; head -c 64M /dev/urandom >model; sha256sum model >sum";
     stado.json(&["submit", "--", write]);
     stado.run(&["wait", "b2"]).success();
-    wait_until("its results are kept", || stado.home().join("agent/attempts").read_dir().unwrap().count() == 0);
+    wait_until("its results are kept", || {
+        stado.home().join("agent/attempts").read_dir().unwrap().count() == 0
+    });
     stado.run(&["run", "--", "true"]).success();
     // The next job would otherwise find them on this machine.
     for replica in stado.home().join("agent/replicas").read_dir().unwrap() {

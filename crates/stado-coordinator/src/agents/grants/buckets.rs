@@ -30,7 +30,7 @@ impl Grants {
             let url = match target {
                 Target::Outputs => spec.output_to.as_ref()?,
                 Target::Mount(at) if mounts.contains_key(&at) => mounted_bucket(spec, at)?.0,
-                Target::Mount(_) | Target::Checkpoint => return None,
+                Target::Mount(_) | Target::Checkpoint | Target::Snapshot => return None,
             };
             Some((url.clone(), spec.user.clone()))
         };

@@ -31,9 +31,9 @@ use stado_store::{
 use tokio::sync::{Mutex, Notify};
 
 pub(crate) use self::chunks::Upload;
-pub(crate) use self::draft::Draft;
 use self::direct::is_verified;
 pub(crate) use self::direct::scope_of;
+pub(crate) use self::draft::Draft;
 use self::protection::{Protected, Protection};
 
 /// A change that a crash may cut short is checked after this long.

@@ -20,7 +20,7 @@ pub(super) const STALL_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// Each client is built on first use, since a job's setup may be what installs the certificates.
 #[derive(Default)]
-pub(super) struct Http {
+pub struct Http {
     tls: OnceCell<Client>,
     plain: OnceCell<Client>,
 }

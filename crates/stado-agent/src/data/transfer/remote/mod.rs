@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use stado_protocol::remote::Answer;
 
 pub(super) use self::download::RemoteDownload;
+pub(super) use self::http::Http;
 use self::retry::{Failure, Retries};
 pub use self::upload::{Bucket, LocalFile, Sent};
 use super::client::Request;
