@@ -180,9 +180,9 @@ fn the_files_of_a_running_job_can_be_fetched_whole_or_in_part() {
     stado.json(&["submit", "--mount=v=volume:v", "--", &line]);
     wait_until("it has a checkpoint", || job(&stado, "b1")["checkpoint"].is_object());
 
-    let part = stado.run(&["results", "b1", "../part", "--include=*.csv"]).success();
+    let part = stado.run(&["results", "b1", "part", "--include=*.csv"]).success();
     assert_contains(&part.stderr, "b1 has not ended");
-    assert_eq!(files_in(&stado, "../part"), ["loss.csv"]);
+    assert_eq!(files_in(&stado, "part"), ["loss.csv"]);
     assert!(stado.stored("chunks").is_empty());
     stado.run(&["results", "b1"]).success();
     assert_eq!(files_in(&stado, "stado-results/b1"), ["checkpoint/step", "loss.csv", "model"]);
