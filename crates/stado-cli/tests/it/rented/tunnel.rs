@@ -7,12 +7,16 @@ use conformance::isolation::{Machine, Network};
 use rustix::process::{Signal, kill_process};
 
 use super::fixture::DEFAULT_VENDOR;
-use super::fixture::{BLOCKED_JOB, COUNTING_JOB, Fixture};
+use super::fixture::{BLOCKED_JOB, COUNTING_JOB, Fixture, unblock_job};
 use crate::support::{assert_contains, wait_until};
 
 /// The server processes of the SSH sessions that forward a port, which is how a tunnel is found.
 fn tunnel_sessions(machine: &Machine) -> String {
-    let listeners = machine.run("ss -Hltnp 'sport >= :7431 and sport <= :7438'").unwrap();
+    sessions_at(machine, "sport >= :7431 and sport <= :7438")
+}
+
+fn sessions_at(machine: &Machine, ports: &str) -> String {
+    let listeners = machine.run(&format!("ss -Hltnp '{ports}'")).unwrap();
     let pids = listeners.split("pid=").skip(1).filter_map(|rest| rest.split(',').next());
     pids.collect::<Vec<_>>().join(" ")
 }
@@ -41,6 +45,26 @@ fn a_job_survives_a_cut_tunnel_a_new_coordinator_and_a_hung_session() {
     assert_eq!(tunnel_sessions(&machine).split(' ').count(), 2);
 
     fixture.assert_counted_once(run);
+}
+
+#[test]
+#[ignore = "needs root, unshare, ip, ss, curl and sshd"]
+fn a_busy_tunnel_gets_data_connections_and_a_result_survives_their_loss() {
+    let Some(fixture) = Fixture::booting().map(Fixture::behind_nat) else { return };
+    let write = |folder| format!("head -c 20M /dev/urandom >${folder}/random");
+    let run = fixture.start(&format!(
+        "{}; {BLOCKED_JOB}; {}",
+        write("STADO_CHECKPOINT_DIR"),
+        write("STADO_OUTPUT_DIR")
+    ));
+    let machine = fixture.machine(0);
+    let data_sessions = || sessions_at(&machine, "sport > :7438 and sport <= :7470");
+    wait_until("the data ports listen", || data_sessions().split(' ').count() == 4);
+
+    machine.run(&format!("kill -KILL {}", data_sessions())).unwrap();
+    unblock_job(&machine);
+    run.finish().success();
+    assert_eq!(fixture.job("b1")["attempts"], 1);
 }
 
 #[test]
