@@ -64,6 +64,8 @@ impl BucketDestination {
         if unsaved.is_empty() {
             self.delete(deleted).await?;
         }
+        let changed = unsaved.iter().map(|name| (name.clone(), "it kept changing".to_owned()));
+        left_out.extend(changed);
         unsaved.extend(left_out.iter().map(|(name, _)| name.clone()));
         let manifest = self.apply_steps(&synced.manifest, &changes.deleted);
         Ok(Saved {

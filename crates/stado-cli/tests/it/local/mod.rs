@@ -2,6 +2,7 @@
 
 mod arrays;
 mod batch_control;
+mod buckets;
 mod coordinator;
 mod crashes;
 mod data;
@@ -27,7 +28,9 @@ mod shell;
 mod sources;
 mod stopping;
 mod sweeps;
+mod transfer_kills;
 mod volumes;
+mod web_sources;
 mod working_folder;
 
 use std::fs::{self, Permissions};

@@ -223,6 +223,43 @@ async fn an_agent_cannot_read_write_or_end_another_machines_job() {
     assert_eq!(fixture.job("b1")["exit_code"], 3);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn an_agent_gets_urls_only_for_the_listed_files_of_its_own_job() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/file", listener.local_addr().unwrap());
+    let server = axum::serve(listener, axum::Router::new().fallback(async || "content"));
+    tokio::spawn(server.into_future());
+    let fixture = Fixture::new();
+    let mut agents = Vec::new();
+    for (machine, flag) in [&format!("--input=a={url}"), "--no-workdir"].into_iter().enumerate() {
+        fixture.stado.json(&["submit", "--vram=24", flag, "--", "true"]);
+        fixture.launched(machine);
+        let mut agent = Agent::greeting(&fixture, &hello(&fixture, machine, &[])).await;
+        let start = agent.receive(&["start"]).await;
+        agents.push((agent, start));
+    }
+    let [(own, start), (other, _)] = agents.try_into().ok().unwrap();
+    let ask = async |agent: &Agent, path: &str, body: Value| {
+        let (_, answer) = agent.request(Method::POST, path, body.to_string().into()).await;
+        serde_json::from_slice::<Value>(&answer).unwrap()
+    };
+    let given = format!("given/{}", start["spec"]["inputs"]["a"]["sha256"].as_str().unwrap());
+    let urls = format!("{given}/urls");
+    assert_eq!(ask(&own, &urls, json!([""])).await["Ok"][0]["direct"]["url"], url);
+    assert!(ask(&own, &urls, json!(["other"])).await["Err"].is_object());
+    assert!(ask(&other, &urls, json!([""])).await["Err"].is_object());
+
+    // A manifest that it uploads is one that it may read, but has no source.
+    let listed = own.request(Method::GET, &given, vec![]).await.1;
+    assert_eq!(other.commit("b2.0.1/checkpoint", &listed).await, Ok(0));
+    assert_eq!(other.request(Method::GET, &given, vec![]).await.0, StatusCode::OK);
+    assert!(ask(&other, &urls, json!([""])).await["Err"].is_object());
+    for target in ["outputs", "checkpoint", "mount-0"] {
+        let begin = format!("attempts/b1.0.1/{target}/bucket/begin");
+        assert!(ask(&own, &begin, json!([{"path": "a", "bytes": 1}])).await["Err"].is_object());
+    }
+}
+
 #[tokio::test]
 async fn an_agent_cannot_exhaust_the_disk_the_memory_or_the_database() {
     let mut fixture = Fixture::new();

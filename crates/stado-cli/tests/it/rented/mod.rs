@@ -4,6 +4,7 @@
 
 mod accounts;
 mod azure;
+mod buckets;
 mod checkpoints;
 mod ci;
 mod clouds;

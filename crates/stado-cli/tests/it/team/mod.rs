@@ -4,6 +4,7 @@ mod access;
 mod browser;
 mod bucket;
 mod dashboard;
+mod data_access;
 mod failover;
 mod monitoring;
 mod operating;

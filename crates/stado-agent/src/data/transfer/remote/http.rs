@@ -18,7 +18,7 @@ const USER_AGENT: &str = concat!("stado/", env!("CARGO_PKG_VERSION"));
 /// How long a transfer may move no byte.
 pub(super) const STALL_TIMEOUT: Duration = Duration::from_mins(1);
 
-/// Each client is built on first use, since a job's setup may be what installs the certificates.
+/// Each client is built on first use, since that fails on a machine without root certificates.
 #[derive(Default)]
 pub struct Http {
     tls: OnceCell<Client>,
