@@ -1,6 +1,8 @@
 //! The agent alone, which rented machines and registered hosts download. It takes the same
 //! arguments as `stado agent --enrolled`, but omits the vendors, the database and the servers.
 
+#[path = "../allocator.rs"]
+mod allocator;
 #[path = "../logging.rs"]
 mod logging;
 
@@ -12,6 +14,7 @@ use anyhow::{Result, bail};
 use stado_agent::Route;
 
 fn main() -> ExitCode {
+    allocator::tune();
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
     match run(&arguments) {
         Ok(()) => ExitCode::SUCCESS,
