@@ -203,3 +203,12 @@ fn a_machine_downloads_through_its_proxy() {
     });
     stado.run(&["cancel", "b1"]).success();
 }
+
+#[test]
+fn an_outage_of_a_source_is_reported_to_the_submitter_as_retryable() {
+    let server = serve(|_| StatusCode::SERVICE_UNAVAILABLE.into_response());
+    let input = format!("--input=a={}/file", server.url);
+    let error = local().run(&["--json", "submit", &input, "--", "true"]).json();
+    assert_eq!(error["retryable"], true);
+    assert_contains(error["message"].as_str().unwrap(), "the server is unavailable (HTTP 503)");
+}

@@ -67,9 +67,13 @@ pub(crate) fn resolved(spec: &BatchSpec) -> impl Iterator<Item = (&RemoteUrl, &B
     })
 }
 
+/// An outage must not read as the coordinator's own, which a client waits out. A misspelt host name
+/// looks like one too.
 pub(crate) fn remote_error(error: RemoteError) -> ApiError {
-    let code = if error.is_outage() { ErrorCode::InfraDown } else { ErrorCode::Refused };
-    ApiError::new(code, error)
+    match error.is_outage() {
+        true => ApiError { retryable: true, ..ApiError::new(ErrorCode::Unknown, error) },
+        false => ApiError::refused(error),
+    }
 }
 
 fn manifest_of(url: &RemoteUrl, Listing { files, revision }: Listing) -> Manifest {
