@@ -8,9 +8,9 @@
 //! ```
 
 use std::collections::HashSet;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
 
 use futures_util::TryStreamExt;
 use stado_content::{Download, Entry, Kind, Links, Manifest, Modes};
@@ -18,10 +18,11 @@ use stado_core::Size;
 use stado_model::{Outcome, Report};
 use stado_protocol::content::Target;
 use stado_protocol::remote::StoredResultsRequest;
-use tokio::task::spawn_blocking;
 
 use crate::data::delivery::Delivery;
-use crate::data::transfer::{Bucket, Downloads, LocalFile, RemoteError, Sent, TransferError};
+use crate::data::transfer::{
+    Bucket, Downloads, LocalFile, RemoteError, Sent, TransferError, blocking,
+};
 use crate::data::{AttemptDir, scratch};
 use crate::util::walk;
 
@@ -84,7 +85,7 @@ impl Delivery {
             }
             break;
         }
-        let (files, left_out) = blocking(move || inspect(all)).await?;
+        let (files, left_out) = blocking(move || Ok(inspect(all))).await?;
         let mut uploads = bucket.put_all(files);
         while let Some((LocalFile { name, .. }, sent)) = uploads.try_next().await? {
             let problem = match sent {
@@ -127,7 +128,7 @@ impl Delivery {
                 |it: &Entry| Some((it.path.clone(), find_kept(&files, folder.as_ref()?, it)?));
             let kept = Vec::from_iter(wanted.entries().iter().filter_map(find));
             let names: HashSet<_> = kept.iter().map(|(name, _)| name).collect();
-            (Arc::new(wanted.filtered(|entry| !names.contains(&entry.path))), kept)
+            Ok((Arc::new(wanted.filtered(|entry| !names.contains(&entry.path))), kept))
         };
         let (absent, mut all) = blocking(find).await?;
         all.extend(absent.entries().iter().map(|it| (it.path.clone(), it.path_in(&fetched))));
@@ -161,10 +162,4 @@ fn inspect(all: Vec<Located>) -> (Vec<LocalFile>, Vec<(PathBuf, String)>) {
         }
     }
     (files, left_out)
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, TransferError> {
-    spawn_blocking(work).await.map_err(io::Error::from).map_err(TransferError::Files)
 }

@@ -28,7 +28,7 @@ use crate::data::cache::{Cache, Replica, Request};
 use crate::data::error::{DataError, Result, blocking};
 use crate::data::transfer::{Client, Progress, TransferError};
 use crate::data::workdir::CLOCK_TICK;
-use crate::data::{AttemptDir, Log};
+use crate::data::{AttemptDir, Log, scratch};
 use crate::runtime::Runtime;
 
 const WHAT: &str = "mount";
@@ -276,8 +276,10 @@ impl Opened {
         let action = format!("save the mount {path}");
         let failed = DataError::io(&action);
         destination.settle(&mut synced);
-        if is_uncertain || !Changes::find(replica.path(), &synced, None).map_err(failed)?.is_empty()
-        {
+        let find = || Changes::find(replica.path(), &synced, None);
+        // A folder that the job has made unreadable must not cost the other changes.
+        let unlock = |_| scratch::make_writable(&replica.path()).and_then(|()| find());
+        if !find().or_else(unlock).map_err(failed)?.is_empty() || is_uncertain {
             unsaved::keep(unsaved_folder, position, &mount, replica, &synced).map_err(failed)?;
         } else if saves > 0 {
             // Without this, the next job on this machine is only slower.

@@ -5,17 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use stado_content::{
-    ChunkSink, ContentError, HashCache, Kind, Listing, Manifest, Split, StoredChunk, Tree,
-    is_inner_link,
+    ChunkSink, HashCache, Kind, Listing, Manifest, Split, StoredChunk, Tree, is_inner_link,
 };
 use stado_model::{AttemptId, Mount, Source};
 use stado_protocol::content::{OpenedMount, SaveNumber, Target};
-use tokio::task::spawn_blocking;
 
 use super::bucket::BucketDestination;
 use super::changes::{Changes, Synced};
 use crate::data::checkpoint::is_text;
-use crate::data::transfer::{Bucket, Client, Progress, TransferError, Uploader};
+use crate::data::transfer::{Bucket, Client, Progress, TransferError, Uploader, blocking};
 
 /// Each save can add inline chunks to the manifest. Over this size they are stored apart.
 const MAX_INLINE_BYTES: usize = 1 << 20;
@@ -93,7 +91,7 @@ impl VolumeDestination {
         let listed = changes.clone();
         let list = move || {
             let is_wanted = |name: &Path, is_folder| is_folder || listed.written.contains(name);
-            Listing::of_tree(&listed.root, is_wanted)
+            Ok(Listing::of_tree(&listed.root, is_wanted)?)
         };
         let listing = blocking(list).await?;
         self.uploader.expect(listing.bytes());
@@ -141,10 +139,4 @@ fn combine(
     }
     let unsaved = torn.into_iter().chain(left_out.iter().map(|(name, _)| name.clone()));
     (tree.finish(), changes.stamps_without(&unsaved.collect()), left_out)
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, ContentError> + Send + 'static,
-) -> Result<T, ContentError> {
-    spawn_blocking(work).await.map_err(|_| ContentError::Cancelled)?
 }

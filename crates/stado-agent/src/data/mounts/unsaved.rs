@@ -17,9 +17,9 @@ use stado_protocol::content::SaveNumber;
 use super::changes::{Changes, Synced};
 use super::save::{Destination, Saved};
 use crate::data::cache::{Cache, Replica, Request};
-use crate::data::error::{DataError, blocking};
+use crate::data::error::DataError;
 use crate::data::scratch;
-use crate::data::transfer::{Client, Progress, TransferError};
+use crate::data::transfer::{Client, Progress, TransferError, blocking};
 use crate::util::{dir_entries, read_json, write_json};
 
 #[derive(Serialize, Deserialize)]
@@ -95,8 +95,7 @@ async fn send(
         let synced = Synced { manifest, stamps: stamps.into() };
         Ok((Changes::find(root, &synced, None)?, synced))
     };
-    let found = tokio::task::spawn_blocking(find).await.map_err(io::Error::from);
-    let (changes, synced) = found.flatten().map_err(TransferError::Files)?;
+    let (changes, synced) = blocking(find).await?;
     let Saved { synced, left_out } = destination.save(changes, &synced, SaveNumber::LAST).await?;
     let keep = move || {
         // Without this, the next job on this machine is only slower.

@@ -7,6 +7,7 @@ mod download;
 mod remote;
 mod upload;
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -32,7 +33,7 @@ pub enum TransferError {
     #[error("one of its files cannot be read")]
     Unreadable,
     #[error(transparent)]
-    Files(std::io::Error),
+    Files(io::Error),
     #[error(transparent)]
     Remote(#[from] RemoteError),
     /// This may be the fault of the machine's network.
@@ -63,4 +64,12 @@ impl Progress {
         let [done, total_bytes] = self.0.each_ref().map(|it| it.load(Ordering::Relaxed));
         Transfer { done_bytes: done.min(total_bytes), total_bytes }
     }
+}
+
+/// Runs work on files on a blocking thread.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T, TransferError> {
+    let ended = tokio::task::spawn_blocking(work).await.map_err(io::Error::from);
+    ended.flatten().map_err(TransferError::Files)
 }

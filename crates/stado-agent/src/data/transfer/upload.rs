@@ -4,15 +4,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use stado_content::{
-    ChunkId, ChunkSink, ContentError, HashCache, Listing, Manifest, Split, StoredChunk, frames,
-    upload,
+    ChunkId, ChunkSink, HashCache, Listing, Manifest, Split, StoredChunk, frames, upload,
 };
 use stado_model::AttemptId;
 use stado_protocol::content::{ChunkQuery, Missing, NewChunk, OpenedMount, SaveNumber, Target};
-use tokio::task::spawn_blocking;
 
 use super::client::Request;
-use super::{Client, Progress, TransferError};
+use super::{Client, Progress, TransferError, blocking};
 
 /// A chunk goes missing only if the collector took it meanwhile, or the store was changed.
 const MAX_ROUNDS: u32 = 3;
@@ -58,7 +56,9 @@ impl Uploader {
         for _ in 0..MAX_ROUNDS {
             let split = upload(listing.clone(), cache, self).await?;
             let Some(manifest) = manifest_of(&split).await.map(Arc::new) else { return Ok(None) };
-            if self.commit(encode(manifest.clone()).await?, number).await?.is_empty() {
+            let files = manifest.clone();
+            let stored = blocking(move || Ok(files.encode()?)).await?;
+            if self.commit(stored, number).await?.is_empty() {
                 return Ok(Some((split, manifest)));
             }
             cache = split.cache;
@@ -83,8 +83,8 @@ impl Uploader {
             let bytes = chunk.decode()?.len() as u32;
             Some(NewChunk { id: chunk.id, bytes, stored_bytes: chunk.data.len() as u32 })
         };
-        let new = spawn_blocking(move || Vec::from_iter(all.iter().filter_map(describe))).await;
-        let request = Request::post(format!("{}/chunk-urls", self.path), &new.unwrap_or_default());
+        let new = blocking(move || Ok(Vec::from_iter(all.iter().filter_map(describe)))).await?;
+        let request = Request::post(format!("{}/chunk-urls", self.path), &new);
         Ok(direct.write(chunks, self.client.json(&request).await?).await)
     }
 
@@ -98,10 +98,6 @@ impl Uploader {
             Request::put(format!("{}/manifest?number={number}", self.path), vec![manifest]);
         Ok(self.client.json::<Missing>(&request).await?.missing)
     }
-}
-
-async fn encode(manifest: Arc<Manifest>) -> Result<Bytes, ContentError> {
-    spawn_blocking(move || manifest.encode()).await.map_err(|_| ContentError::Cancelled)?
 }
 
 impl ChunkSink for Uploader {

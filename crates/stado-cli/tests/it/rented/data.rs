@@ -39,6 +39,25 @@ fn start_idle_machines(fixture: &Fixture, machines: usize) {
 }
 
 #[test]
+#[ignore = "needs root, unshare, ip and curl"]
+fn a_volume_outlasts_its_machine_and_is_not_downloaded_again_by_the_one_that_has_it() {
+    let Some(fixture) = Fixture::booting() else { return };
+    let run = |flags: &[&str], line| {
+        let command = [&["run", "--vram=24", "--mount=/mnt/v=volume:v"], flags, &["--", line]];
+        fixture.stado.run(&command.concat()).success();
+    };
+    run(&["--rm"], "cd /mnt/v; head -c 40M /dev/urandom >a; sha256sum a >sums");
+    fixture.wait_until_nothing_is_billed();
+
+    fixture.set("machines.idle_timeout", "1h");
+    run(&[], "cd /mnt/v; sha256sum -c sums; head -c 40M /dev/urandom >b; sha256sum b >>sums");
+    let machine = fixture.machine(1);
+    let before = received_mib(&machine);
+    run(&[], "cd /mnt/v; [ $(sha256sum -c sums | wc -l) = 2 ]");
+    assert!(before >= 40 && received_mib(&machine) - before < 2);
+}
+
+#[test]
 #[ignore = "needs root, unshare, ip and curl, and 5 GB of memory and disk"]
 fn a_sweep_sends_its_input_once_per_machine_and_a_second_sweep_reuses_it() {
     let Some(fixture) = Fixture::booting() else { return };

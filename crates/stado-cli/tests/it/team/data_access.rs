@@ -1,4 +1,4 @@
-//! Which data outside Stado a remote user's jobs may reach.
+//! Which buckets and volumes a remote user may reach.
 
 use std::net::TcpListener;
 
@@ -39,4 +39,30 @@ fn a_remote_user_reaches_only_what_the_profile_allows_and_nothing_is_requested_f
     );
     server.set_nonblocking(true).unwrap();
     assert!(server.accept().is_err() && fixture.vendor.history().is_empty());
+}
+
+#[test]
+fn a_volume_is_its_creators_and_only_an_admin_also_reaches_it() {
+    let fixture = Fixture::new();
+    let _coordinator = start_coordinator(&fixture.stado, fixture.address, "acting");
+    let user = |name, role| remote_user(&[fixture.address], &token(&fixture.stado, name, role));
+    let [ana, bo, root] = [user("ana", "submit"), user("bo", "submit"), user("root", "admin")];
+    for user in [&ana, &bo] {
+        std::fs::write(user.working_folder().join("file"), "text").unwrap();
+    }
+    ana.json(&["volume", "put", "v", "file"]);
+
+    assert_eq!(bo.json(&["volume", "ls"])["volumes"], json!([]));
+    for args in [
+        &["volume", "put", "v", "file"][..],
+        &["volume", "get", "v", "out"],
+        &["volume", "rm", "v"],
+        &["submit", "--vram=24", "--input=a=volume:v", "--", "true"],
+        &["submit", "--vram=24", "--mount=a=volume:v", "--", "true"],
+    ] {
+        assert_contains(&bo.run(args).stderr, "the volume v belongs to ana");
+    }
+    assert!(fixture.vendor.history().is_empty());
+    assert_eq!(root.json(&["volume", "get", "v", "out"])["files"], 1);
+    assert_eq!(fixture.stado.json(&["volume", "ls"])["volumes"][0]["user"], "ana");
 }

@@ -8,8 +8,6 @@ mod put;
 mod retry;
 mod upload;
 
-use std::io;
-
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use stado_protocol::remote::Answer;
@@ -19,7 +17,7 @@ pub(super) use self::http::Http;
 use self::retry::{Failure, Retries};
 pub use self::upload::{Bucket, LocalFile, Sent};
 use super::client::Request;
-use super::{Client, TransferError};
+use super::{Client, TransferError, blocking};
 
 /// How many requests one transfer has in flight. One connection to a bucket is far slower than a
 /// machine's network.
@@ -68,11 +66,4 @@ async fn ask<T: DeserializeOwned>(
             if failure.is_outage { Failure::Outage(error) } else { Failure::Final(error) };
         retries.wait(failure).await?;
     }
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> Result<T, TransferError> {
-    let ended = tokio::task::spawn_blocking(work).await.map_err(io::Error::from);
-    ended.flatten().map_err(TransferError::Files)
 }
