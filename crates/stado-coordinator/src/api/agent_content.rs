@@ -3,12 +3,13 @@
 use std::io;
 use std::sync::Arc;
 
-use axum::body::{Body, Bytes, to_bytes};
+use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{DefaultBodyLimit, Path, Query, Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::{get, post, put};
 use axum::{Extension, Json, Router};
+use futures_util::StreamExt;
 use stado_content::{MAX_BATCH_CHUNKS, frames};
 use stado_engine::AttemptEvent;
 use stado_model::AttemptId;
@@ -161,7 +162,15 @@ async fn commit(
 
 /// A body that is cut short or too long is retryable, since only the first happens to our agent.
 async fn read_body(body: Body, limit: usize) -> Result<Bytes, HttpError> {
-    Ok(to_bytes(body, limit).await.map_err(|error| ApiError::new(ErrorCode::InfraDown, error))?)
+    // Collecting the pieces first would keep the body in memory twice.
+    let mut whole = Vec::with_capacity((body.size_hint().lower() as usize).min(limit));
+    let mut pieces = body.into_data_stream();
+    while let Some(piece) = pieces.next().await {
+        let piece = piece.ok().filter(|piece| whole.len() + piece.len() <= limit);
+        let cut = || ApiError::new(ErrorCode::InfraDown, "the body is cut short, or too long");
+        whole.extend_from_slice(&piece.ok_or_else(cut)?);
+    }
+    Ok(whole.into())
 }
 
 /// Waits out a failure of the store, and tells the engine about it.
