@@ -198,7 +198,7 @@ impl Agent<'_> {
 
     fn keep_results(&self, files: &AttemptDir, manifest: Arc<Manifest>) {
         let results = self.scratch.temp_path("results");
-        if !self.cache.is_short_of(0) && fs::rename(&files.results, &results.path).is_ok() {
+        if self.cache.has_room_for_results() && fs::rename(&files.results, &results.path).is_ok() {
             let cache = self.cache.clone();
             task::spawn_blocking(move || {
                 let results = results;

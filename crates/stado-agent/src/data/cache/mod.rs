@@ -30,6 +30,8 @@ use crate::util::lock;
 const MAX_UNUSED_AGE: Duration = Duration::from_hours(7 * 24);
 /// The disk is low when less than this is free, or less than a tenth of a small one.
 const MIN_FREE: Size = Size::gib(5);
+/// Results are kept while this much is free, or half of a small disk.
+const AMPLE_FREE: Size = Size::gib(50);
 
 #[derive(Clone)]
 pub struct Cache(Arc<State>);
@@ -86,6 +88,14 @@ impl Cache {
     /// Whether `bytes` more would leave the disk low.
     pub fn is_short_of(&self, bytes: u64) -> bool {
         shortfall(&self.0.chunks.0, bytes) > 0
+    }
+
+    /// Results may never be needed again, and a job can fill the disk faster than they are evicted.
+    pub fn has_room_for_results(&self) -> bool {
+        let disk = os::disk_space(&self.0.chunks.0);
+        disk.is_some_and(|DiskSpace { total, free }| {
+            free.as_mib() >= AMPLE_FREE.as_mib().min(total.as_mib() / 2)
+        })
     }
 
     /// Chunks go first, since they are only copies of what is quickly sent again.

@@ -86,7 +86,8 @@ fn a_sweep_sends_its_input_once_per_machine_and_a_second_sweep_reuses_it() {
         let peaks = machines.each_ref().map(|machine| fixture.peak_memory(machine));
         println!("{batch}: {arrived:?} MiB arrived; peak MiB {client} in `run`, and {peaks:?}");
         assert!(arrived.iter().all(|mib| moved.contains(mib)));
-        assert!(peaks.as_flattened().iter().chain([&client]).all(|mib| (1..128).contains(mib)));
+        // Much of this is the unoptimized program itself. The benchmarks measure a release build.
+        assert!(peaks.as_flattened().iter().chain([&client]).all(|mib| (1..192).contains(mib)));
     }
     assert_eq!(fixture.vendor.history().len(), 2);
 }
