@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use super::{local, read, shared, write};
+use super::{gate, local, open_gate, read, shared, wait_for_log, write};
 use crate::support::{Frozen, Running, Stado, assert_contains, wait_until, write_random_bytes};
 
 fn stored_bytes(stado: &Stado) -> u64 {
@@ -134,23 +134,30 @@ fn an_input_that_cannot_be_sent_is_refused_with_the_cause() {
 #[test]
 fn status_shows_the_progress_of_inputs_and_outputs() {
     let stado = local();
-    write_random_bytes(&shared(&stado, "data"), 40, 1);
+    write_random_bytes(&shared(&stado, "data"), 200, 1);
     stado.run(&["run", "--", "true"]).success();
     let agent = stado.agent_pid().unwrap();
-    let mut frozen = Some(Frozen::new(agent));
-    let line = "head -c 40M /dev/urandom >$STADO_OUTPUT_DIR/noise";
-    stado.run(&["submit", "--input=data=../data", "--", line]).success();
-    for what in ["uploading", "returning outputs"] {
+    // The agent runs only in short bursts, so that no transfer finishes before it is seen.
+    let watch = |frozen: Frozen, what: &str| {
+        let mut frozen = Some(frozen);
         wait_until(what, || {
-            // The agent runs only in short bursts, so that no transfer finishes before it is seen.
             frozen = None;
             std::thread::sleep(Duration::from_millis(5));
             frozen = Some(Frozen::new(agent));
-            std::thread::sleep(Duration::from_millis(50));
+            std::thread::sleep(Duration::from_millis(150));
             let shown = stado.run(&["status", "b2"]).stdout;
-            shown.contains(&format!("running ({what}, ")) && shown.contains(" of 40.00 MiB)")
+            shown.contains(&format!("running ({what}, ")) && shown.contains(" of 200.00 MiB)")
         });
-    }
+    };
+    let write = "head -c 200M /dev/urandom >$STADO_OUTPUT_DIR/noise";
+    let line = format!("{write}; echo written; {}", gate(&stado));
+    let frozen = Frozen::new(agent);
+    stado.run(&["submit", "--input=data=../data", "--", &line]).success();
+    watch(frozen, "uploading");
+    wait_for_log(&stado, "b2", "written");
+    let frozen = Frozen::new(agent);
+    open_gate(&stado);
+    watch(frozen, "returning outputs");
 }
 
 /// Returns a submit that is suspended before it has sent a fifth of the 200 MiB file `large`.
