@@ -117,8 +117,9 @@ impl Splitter<'_> {
                 }
             }
             let after = file.metadata().map_err(reading(&entry.path))?;
-            let was_rewritten =
-                after.len() <= before.len() && after.modified().ok() != before.modified().ok();
+            // A truncation changes the size before it changes the time.
+            let was_rewritten = after.len() < before.len()
+                || (after.len() == before.len() && after.modified().ok() != before.modified().ok());
             if !was_rewritten || self.listing.kind != ListingKind::Workdir {
                 break;
             }

@@ -190,6 +190,17 @@ impl Running {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// Returns once all its threads have stopped or ended.
+    pub fn suspend(&self) {
+        self.signal(Signal::STOP);
+        let is_halted = |thread: fs::DirEntry| {
+            let status = fs::read_to_string(thread.path().join("status"));
+            status.ok().is_none_or(|it| it.contains("State:\tT") || it.contains("State:\tZ"))
+        };
+        let threads = format!("/proc/{}/task", self.child.id());
+        wait_until("it has stopped", || fs::read_dir(&threads).unwrap().flatten().all(is_halted));
+    }
+
     /// None once it has ended.
     pub fn peak_mib(&self) -> Option<u64> {
         peak_mib(&fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?)

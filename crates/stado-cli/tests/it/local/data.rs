@@ -171,7 +171,7 @@ fn suspended_in_mid_upload(stado: &Stado, line: &str) -> Running {
         while submit.peak_mib().is_some() && stored_bytes(stado) < before + (1 << 20) {
             std::thread::sleep(Duration::from_millis(1));
         }
-        submit.signal(Signal::STOP);
+        submit.suspend();
         if (1 << 20..40 << 20).contains(&(stored_bytes(stado) - before)) {
             return submit;
         }
