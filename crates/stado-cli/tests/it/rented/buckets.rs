@@ -50,15 +50,16 @@ impl Seaweed {
         command.env("AWS_ACCESS_KEY_ID", "stado").env("AWS_SECRET_ACCESS_KEY", SECRET);
         let server = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         let seaweed = Self { server, folder };
-        seaweed.curl(&format!("--retry 120 --retry-delay 1 --retry-all-errors -X PUT {PLAIN_URL}"));
+        seaweed.curl(&format!("--retry-all-errors -X PUT {PLAIN_URL}"));
         seaweed
     }
 
+    /// The server answers 500 to an upload until its first volume is ready.
     #[track_caller]
     fn curl(&self, rest: &str) -> String {
         let line = format!(
             "curl -fsS --noproxy '*' --aws-sigv4 aws:amz:us-east-1:s3 --user stado:{SECRET} \
-             -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' {rest}"
+             -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' --retry 120 --retry-delay 1 {rest}"
         );
         shell(self.folder.path(), &line).unwrap()
     }
